@@ -1,0 +1,76 @@
+"""Building the site: papermill runs the chapters, and Jupyter Book only renders them."""
+
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from fslib import UserError
+from fslib.experiments import Study
+from fslib.storage import PROJECT
+
+
+def build(folder: Path, profile: str, data: Path | None, seed: int, device: str) -> Path:
+    """Run every notebook in ``folder``, render the site, and return its front page."""
+    if not all(map(importlib.util.find_spec, ("papermill", "jupyter_book"))):
+        raise UserError("Building the book needs fslib's 'book' extra: pip install '.[book]'.")
+    study, folder = Study.open(profile, data, seed, device), folder.absolute()
+    study.dataset(study.profile.dataset)  # missing data is best reported before any notebook runs
+    write_sources(folder)
+    chapters = folder / "book" / "chapters"
+    shutil.rmtree(chapters, ignore_errors=True)  # so that no page of an earlier build is rendered
+    chapters.mkdir()
+    parameters = {"profile": profile, "data": str(study.data or ""), "seed": seed, "device": device}
+    os.environ.update(FSLIB_QUIET="1", FSLIB_SITE="1")  # the kernels inherit these
+    for notebook in sorted((folder / "notebooks").glob("[0-9][0-9]-*.ipynb")):
+        print(f"Running {notebook.name} ...", end=" ", flush=True)
+        began = time.perf_counter()
+        _run(notebook, chapters / notebook.name, parameters)
+        print(f"{time.perf_counter() - began:.0f} s")
+    shutil.rmtree(folder / "book" / "_build", ignore_errors=True)
+    jupyter_book = [sys.executable, "-c", "from jupyter_book.cli.main import main; main()"]
+    options = ["-W", "-n", "--keep-going", "--all", "-q"]
+    rendering = subprocess.run(
+        [*jupyter_book, "build", folder / "book", *options], capture_output=True, text=True
+    )
+    if rendering.returncode:
+        problems = rendering.stderr.partition("Traceback")[0].strip() or rendering.stderr
+        raise UserError(f"Jupyter Book could not render the site cleanly:\n{problems}")
+    return folder / "book" / "_build" / "html" / "index.html"
+
+
+def write_sources(folder: Path) -> None:
+    """Copy the notebooks and the book's sources into ``folder``, never over a file that is there."""
+    for part in ("notebooks", "book"):
+        for source in (PROJECT / part).rglob("*"):
+            relative = source.relative_to(PROJECT)
+            made = {"_build", "chapters", ".ipynb_checkpoints"} & set(relative.parts)
+            if source.is_file() and not made and not (folder / relative).exists():
+                (folder / relative).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(source, folder / relative)
+
+
+def _run(notebook: Path, output: Path, parameters: dict[str, object]) -> None:
+    import nbformat
+    import papermill
+
+    try:
+        page = papermill.execute_notebook(
+            notebook,
+            output,
+            parameters,
+            progress_bar=False,
+            request_save_on_cell_execute=False,
+            extra_arguments=["--IPKernelApp.log_level=ERROR"],
+        )
+    except papermill.PapermillExecutionError as error:
+        raise UserError(
+            f"{notebook.name} failed with {error.ename}: {error.evalue} (see {output})"
+        ) from error
+    # The injected cell names the reader's data folder, which has no place on a site.
+    page.cells = [cell for cell in page.cells if "injected-parameters" not in cell.metadata.tags]
+    del page.metadata["papermill"]
+    nbformat.write(page, output)

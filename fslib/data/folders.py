@@ -1,0 +1,88 @@
+"""A folder of class folders."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import torch
+
+from fslib import UserError
+from fslib.data.decoding import Box, Files, Framing
+from fslib.data.images import ImageSet
+from fslib.data.store import decode_once, stamps
+from fslib.storage import digest
+
+SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif")
+
+
+def _is_clutter(name: str) -> bool:
+    return name.startswith(".") or name == "__MACOSX"
+
+
+def find_images(folder: str | os.PathLike, _inside: tuple[str, ...] = ()) -> list[str]:
+    """The image files at any depth under ``folder``, in name order, following links."""
+    real = os.path.realpath(folder)
+    if real in _inside:  # a link back to a folder above
+        return []
+    found = []
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        if _is_clutter(entry.name):
+            continue
+        if entry.is_dir():
+            found += find_images(entry.path, (*_inside, real))
+        elif entry.name.lower().endswith(SUFFIXES):
+            found.append(entry.path)
+    return found
+
+
+def find_classes(
+    folder: str | os.PathLike, classes: Sequence[str] | None = None
+) -> dict[str, list[str]]:
+    """Each class's image files: of every sub-folder, or of those that ``classes`` names."""
+    root = Path(folder).expanduser().absolute()
+    if not root.is_dir():
+        raise UserError(f"There is no folder at {folder}.")
+    if classes is None:
+        classes = sorted(p.name for p in root.iterdir() if p.is_dir() and not _is_clutter(p.name))
+    if not classes:
+        raise UserError(f"{folder} has no class folders: put each class's images in a sub-folder.")
+    files = {}
+    for name in classes:
+        if not (root / name).is_dir():
+            raise UserError(f"The class folder {root / name} is missing.")
+        files[name] = find_images(root / name, (os.path.realpath(root),))
+        if not files[name]:
+            raise UserError(f"The class folder {root / name} holds no images.")
+    return files
+
+
+def load_files(
+    by_class: Mapping[str, Sequence[str]],
+    framing: Framing,
+    boxes: Mapping[str, Box] | None = None,
+    cache: bool = True,
+) -> ImageSet:
+    """Images from each class's files, cut to ``boxes`` (by path) if given."""
+    paths = [path for group in by_class.values() for path in group]
+    files = Files(paths, framing, [boxes[path] for path in paths] if boxes else None)
+    counts = torch.tensor([len(group) for group in by_class.values()])
+    labels = torch.arange(len(counts)).repeat_interleave(counts)
+    try:
+        store, source = (
+            decode_once(files) if cache else (files, digest(stamps(paths), framing, files.boxes))
+        )
+    except FileNotFoundError as error:
+        raise UserError(f"{error.filename} is missing, or is a link to nothing.") from error
+    return ImageSet(store, torch.arange(len(paths)), labels, tuple(by_class), source)
+
+
+def load_folder(folder: str | os.PathLike, framing: Framing | int, cache: bool = True) -> ImageSet:
+    """Read a folder that has one sub-folder of images for each class.
+
+    Args:
+        framing: a network's ``framing``, or the side of the square to squash each image to.
+        cache: decode once into a memory-mapped store. Turn it off for a data set too large to
+            store, and images are decoded whenever they are used.
+    """
+    framing = Framing(framing) if isinstance(framing, int) else framing
+    return load_files(find_classes(folder), framing, cache=cache)

@@ -1,0 +1,188 @@
+"""A set of labelled images, and how its pixels reach a device."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from fslib import UserError
+from fslib.data.decoding import Files
+from fslib.storage import digest
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ImageSet:
+    """Labelled images. Subsets share one store of pixels, so they cost nothing.
+
+    Attributes:
+        store: uint8 (stored, side, side, 3), in memory or memory-mapped; or ``Files``,
+            which decodes on demand.
+        rows: (images,), where each image is in the store.
+        labels: (images,), each image's position in ``classes``.
+        classes: the class names.
+        source: a fingerprint of the store's content.
+        masks: bool (stored, side, side), true on the object, where that is known.
+    """
+
+    store: Tensor | Files
+    rows: Tensor
+    labels: Tensor
+    classes: tuple[str, ...]
+    source: str
+    masks: Tensor | None = None
+
+    @classmethod
+    def from_tensors(
+        cls, pixels: Tensor, labels: Tensor, classes: Sequence[str], masks: Tensor | None = None
+    ) -> "ImageSet":
+        """Wrap uint8 (images, side, side, 3) pixels and their labels."""
+        return cls(pixels, torch.arange(len(pixels)), labels, tuple(classes), digest(pixels), masks)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __repr__(self) -> str:
+        return f"ImageSet({len(self):,} images, {len(self.classes)} classes)"
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes when any pixel, label or class name does."""
+        return digest(self.source, self.rows, self.labels, self.classes)
+
+    @property
+    def counts(self) -> Tensor:
+        """(classes,), the number of images in each."""
+        return self.labels.bincount(minlength=len(self.classes))
+
+    @property
+    def side(self) -> int:
+        """The stored images' side in pixels."""
+        return self.store.framing.size if isinstance(self.store, Files) else self.store.shape[1]
+
+    def pixels(self, index: Tensor | list[int] | slice = slice(None)) -> Tensor:
+        """uint8 (..., side, side, 3) for the images at ``index``."""
+        return self.store[self.rows[index]]
+
+    def subset(self, index: Tensor) -> "ImageSet":
+        """The images at ``index`` (positions, or a boolean mask), with the same classes."""
+        return replace(self, rows=self.rows[index], labels=self.labels[index])
+
+    def of_classes(self, names: Sequence[str]) -> "ImageSet":
+        """The named classes only, numbered in the order given."""
+        position = {name: i for i, name in enumerate(names)}
+        labels = torch.tensor([position.get(name, -1) for name in self.classes])[self.labels]
+        return replace(self, labels=labels, classes=tuple(names)).subset(labels >= 0)
+
+    def per_class(self, count: int) -> tuple["ImageSet", "ImageSet"]:
+        """Split into ``count`` images of each class, drawn at random, and the rest.
+
+        The draw is fixed and nested: the images for a smaller count are among those for a larger.
+        """
+        shuffled = torch.from_numpy(np.random.default_rng(0).random(len(self)).argsort())
+        order = shuffled[self.labels[shuffled].argsort(stable=True)]
+        rank = torch.empty_like(order)
+        starts = self.counts.cumsum(0) - self.counts
+        rank[order] = torch.arange(len(self)) - starts[self.labels[order]]
+        return self.subset(rank < count), self.subset(rank >= count)
+
+    def require(self, classes: int, images: int, purpose: str) -> None:
+        """Refuse, by name, unless there are ``classes`` classes and each has ``images`` images."""
+        if len(self.classes) < classes:
+            raise UserError(
+                f"{purpose} needs {classes} classes, but there are only {len(self.classes)}: "
+                f"{', '.join(self.classes)}."
+            )
+        fewest, smallest = self.counts.min(0)
+        if fewest < images:
+            raise UserError(
+                f"Class {self.classes[smallest]!r} has {int(fewest)} images, "
+                f"but {purpose[0].lower()}{purpose[1:]} needs {images} of each class."
+            )
+
+    def on(self, device: torch.device) -> "ImageSet":
+        """Move the pixels to a GPU if they take under a quarter of its free memory."""
+        if device.type != "cuda" or isinstance(self.store, Files) or self.store.is_cuda:
+            return self
+        if len(self) * self.store[0].numel() > torch.cuda.mem_get_info(device)[0] / 4:
+            return self
+        rows = torch.arange(len(self))
+        return replace(self, store=self.pixels().to(device), rows=rows, source=self.fingerprint)
+
+    def stream(self, batches: Sequence[Tensor], device: torch.device) -> Iterator[Tensor]:
+        """Yield the pixels of each batch of positions on ``device``.
+
+        Pixels that are there already are gathered in place. Otherwise a DataLoader reads or
+        decodes them ahead of their use, and they cross from pinned memory without blocking.
+        """
+        rows = self.rows[torch.cat(list(batches))]
+        sizes = [len(batch) for batch in batches]
+        if isinstance(self.store, Tensor) and self.store.device.type == device.type:
+            yield from (self.store.index_select(0, part) for part in rows.to(device).split(sizes))
+            return
+        on_gpu = device.type == "cuda"
+        # Workers are forked, since spawning would copy a mapped store into each of them.
+        workers = min(os.cpu_count() or 1, 12) if on_gpu and hasattr(os, "fork") else 0
+        loader = DataLoader(
+            _Reader(self.store),
+            sampler=rows.split(sizes),
+            batch_size=None,
+            num_workers=workers,
+            multiprocessing_context="fork" if workers else None,
+            pin_memory=on_gpu,
+            generator=torch.Generator(),  # or the loader would draw from the global one
+        )
+        for pixels in loader:
+            if isinstance(pixels, UserError):
+                raise pixels
+            yield pixels.to(device, non_blocking=on_gpu)
+
+
+@dataclass
+class _Reader(torch.utils.data.Dataset):
+    store: Tensor | Files
+
+    def __getitem__(self, rows: Tensor) -> Tensor | UserError:
+        try:
+            return self.store[rows]
+        except UserError as error:  # raised in a worker, it would gain a traceback as its text
+            return error
+
+
+@dataclass(frozen=True)
+class Splits:
+    """A data set divided by class: learn on ``base``, choose on ``val``, report on ``test``.
+
+    ``held_out`` has further images of the base classes, which training never sees.
+    """
+
+    name: str
+    base: ImageSet
+    val: ImageSet
+    test: ImageSet
+    held_out: ImageSet | None = None
+
+    def __post_init__(self) -> None:
+        for one, other in (("base", "val"), ("base", "test"), ("val", "test")):
+            shared = set(getattr(self, one).classes) & set(getattr(self, other).classes)
+            if shared:
+                raise UserError(
+                    f"Class {min(shared)!r} is in both the {one} and the {other} split of "
+                    f"{self.name}, but splits must share no class."
+                )
+
+    @property
+    def fingerprint(self) -> str:
+        return digest([part.fingerprint for part in (self.base, self.val, self.test)])
+
+    def hold_out(self, count: int) -> "Splits":
+        """Set ``count`` images of each base class aside, to measure base-class accuracy."""
+        if count == 0:
+            return self
+        self.base.require(1, count + 1, f"Holding out {count} images")
+        held_out, base = self.base.per_class(count)
+        return replace(self, base=base, held_out=held_out)

@@ -1,0 +1,86 @@
+"""Which device to compute on, and in what precision."""
+
+import ctypes
+import os
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+
+from fslib import UserError
+
+PRECISIONS = ("auto", "float32", "bfloat16", "float16")
+
+
+def find_device(name: str = "auto") -> torch.device:
+    """The named device, or for "auto" the best of CUDA, MPS and CPU."""
+    present = [f"cuda:{i}" for i in range(torch.cuda.device_count())]
+    present += ["mps"] * torch.backends.mps.is_available() + ["cpu"]
+    if name == "auto":
+        name = present[0].partition(":")[0]
+    # torchrun numbers the processes of one machine, and each takes the GPU of its number.
+    full_name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if name == "cuda" else name
+    if full_name not in present:
+        raise UserError(f"There is no device {name!r} here: choose auto, {', '.join(present)}.")
+    return torch.device(full_name)
+
+
+def processes() -> int:
+    """How many processes torchrun started; 1 without it."""
+    return int(os.environ.get("WORLD_SIZE", 1))
+
+
+def compute_dtype(device: torch.device, precision: str = "auto") -> torch.dtype:
+    """For "auto", half precision only where the hardware has it: emulated, it is slower."""
+    if precision not in PRECISIONS:
+        raise UserError(f"precision must be one of {', '.join(PRECISIONS)}, not {precision!r}.")
+    if precision != "auto":
+        return getattr(torch, precision)
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
+    if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
+        return torch.bfloat16
+    return torch.float32
+
+
+def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
+    """Run convolutions and matrix products in ``dtype``; weights stay in float32."""
+    if dtype == torch.float32:
+        return torch.autocast(device.type, enabled=False)
+    return torch.autocast(device.type, dtype)
+
+
+@contextmanager
+def reusing_memory(device: torch.device) -> Iterator[None]:
+    """Have the C library keep freed memory for the next step, as PyTorch does on a GPU.
+
+    glibc gives every large tensor fresh pages and returns them at once. Faulting them in again
+    costs a fifth to a third of a training step on a CPU. The memory is returned on leaving.
+    """
+    if device.type != "cpu" or platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc, trim_threshold, mmap_threshold, mmap_max = ctypes.CDLL(None), -1, -3, -4
+    libc.mallopt(mmap_max, 0)
+    libc.mallopt(trim_threshold, -1)
+    try:
+        yield
+    finally:  # the values at which glibc's own tuning ends up
+        libc.mallopt(mmap_max, 2**16)
+        libc.mallopt(mmap_threshold, 2**25)
+        libc.mallopt(trim_threshold, 2**26)
+        libc.malloc_trim(0)
+
+
+def describe(device: torch.device) -> str:
+    """The hardware in words, for a record."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    if device.type == "mps":
+        return "Apple GPU (MPS)"
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
+    return f"{names[0] if names else platform.machine()}, {torch.get_num_threads()} threads"

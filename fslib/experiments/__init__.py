@@ -1,0 +1,25 @@
+"""The papers' tables and figures, each a function from a study to a record."""
+
+from pathlib import Path
+
+from fslib import UserError
+from fslib.experiments import attention, meta
+from fslib.experiments.experiment import Experiment
+from fslib.experiments.study import Study
+from fslib.records import Record
+
+EXPERIMENTS = {item.id: item for item in (*meta.EXPERIMENTS, *attention.EXPERIMENTS)}
+
+
+def find(id: str) -> Experiment:
+    if id not in EXPERIMENTS:
+        raise UserError(f"There is no experiment {id!r}: choose from {', '.join(EXPERIMENTS)}.")
+    return EXPERIMENTS[id]
+
+
+def reproduce(id: str, study: Study, out: Path | None = None) -> Record:
+    """Run whatever an experiment's record still lacks."""
+    return find(id).open(study, out).complete()
+
+
+__all__ = ["EXPERIMENTS", "Study", "find", "reproduce"]

@@ -1,0 +1,172 @@
+"""What an experiment is, and how running one fills its record."""
+
+import os
+import shlex
+import subprocess
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, is_dataclass
+from importlib import metadata
+from json import dumps, loads
+from pathlib import Path
+from platform import python_version
+from typing import Any
+
+from accelerate import PartialState
+
+from fslib import NUMERICS, UserError, __version__
+from fslib.devices import compute_dtype, describe, processes
+from fslib.experiments.study import Study
+from fslib.models import Architecture
+from fslib.profiles import PROFILES, Profile
+from fslib.records import Record
+from fslib.scores import Scores
+from fslib.storage import PROJECT, cache_folder, digest
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What an experiment needs at a profile, known without running it.
+
+    Attributes:
+        settings: the profile's fields that it reads.
+        data: the data sets that it reads.
+        work: about how many images each architecture trains on; encoding one counts a third.
+    """
+
+    settings: tuple[str, ...]
+    data: tuple[str, ...]
+    work: tuple[tuple[Architecture, float], ...]
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """One table or figure.
+
+    Attributes:
+        check: refuses what cannot work, before any training, and returns the fingerprints of
+            any inputs besides the plan's data sets.
+        run: fills a sheet's cells.
+    """
+
+    id: str
+    title: str
+    plan: Callable[[Profile], Plan]
+    check: Callable[[Study], dict[str, str]]
+    run: Callable[[Study, "Sheet"], None]
+
+    def open(self, study: Study, out: Path | None = None, replace: bool = False) -> "Sheet":
+        """Check the inputs, and find the record to go on with: in ``out``, or else the cache."""
+        profile, plan = study.profile, self.plan(study.profile)
+        data = {name: study.dataset(name).fingerprint for name in plan.data} | self.check(study)
+        recipes = loads(dumps({name: asdict(profile)[name] for name in plan.settings}))
+        dtype = str(compute_dtype(study.device, profile.precision)).removeprefix("torch.")
+        identity = {"numerics": NUMERICS, "recipes": recipes, "data": data, "precision": dtype}
+        key = digest(identity, study.seed, study.device.type, processes())
+        folder = out / profile.name if out else cache_folder("records", f"{profile.name}-{key}")
+        record = Record(self.id, folder, {"id": self.id, "profile": profile.name, **identity})
+        if Record.exists(folder, self.id) and not replace:
+            record = Record.load(folder, self.id)
+            if changed := [k for k, v in identity.items() if not _agrees(record.about.get(k), v)]:
+                raise UserError(
+                    f"{folder / self.id}.csv was made with other {' and '.join(changed)}: "
+                    "choose another --out, or pass --replace to overwrite it."
+                )
+        if out:
+            folder.mkdir(parents=True, exist_ok=True)  # fail now, rather than after training
+        PartialState().wait_for_everyone()  # every process must see the same cells as finished
+        return Sheet(self, study, record)
+
+
+def _agrees(stored: Any, wanted: Any) -> bool:
+    """Equal, but for settings that were added to fslib after the record was made."""
+    if isinstance(stored, dict) and isinstance(wanted, dict):
+        return all(_agrees(value, wanted.get(name)) for name, value in stored.items())
+    return bool(stored == wanted)
+
+
+class Sheet:
+    """A record being filled in. It is saved after every cell, and finished cells are skipped."""
+
+    def __init__(self, experiment: Experiment, study: Study, record: Record) -> None:
+        self.experiment, self.study, self.record = experiment, study, record
+        paper, _, table = experiment.id.partition("-")
+        self.common = {
+            "paper": {"meta": "meta-baseline", "attention": "spatial-attention"}.get(paper, paper),
+            "table": table.removeprefix("table-"),
+            "setting": "",
+            "metric": "accuracy",
+            "split": "test",
+            "seed": study.seed,
+        }
+        self._clock = time.perf_counter()
+
+    def complete(self) -> Record:
+        self.study.runs.clear()
+        self._clock = time.perf_counter()
+        self.experiment.run(self.study, self)
+        return self.record
+
+    def lacks(self, **cell: Any) -> bool:
+        return not self.record.has(self.common | cell)
+
+    def add(self, scores: Scores, **cell: Any) -> None:
+        """Enter a cell without saving, for cells that come in a group."""
+        self.record.add(self.common | cell, scores)
+
+    def put(self, scores: Scores, **cell: Any) -> None:
+        self.add(scores, **cell)
+        self.save()
+
+    def save(self) -> None:
+        study, about, now = self.study, self.record.about, time.perf_counter()
+        runs = about.setdefault("runs", {})
+        for name, run in study.runs.items():
+            seconds = round(float(run.history.seconds.sum()), 1)
+            runs[f"{name}, seed {study.seed}"] = {"epoch": run.epoch, "seconds": seconds}
+        about.update(
+            seeds=sorted({*about.get("seeds", []), study.seed}),
+            wall_seconds=round(about.get("wall_seconds", 0) + now - self._clock, 1),
+            hardware=describe(study.device),
+            processes=processes(),
+            commit=_commit(),
+            versions={"python": python_version(), "fslib": __version__}
+            | {name: metadata.version(name) for name in ("torch", "timm", "numpy", "pillow")},
+            command=self._command(),
+        )
+        self._clock = now
+        if self.is_writer:
+            self.record.save()
+
+    @property
+    def is_writer(self) -> bool:
+        return os.environ.get("RANK", "0") == "0"
+
+    def _command(self) -> str:
+        profile = self.study.profile
+        words = ["fslib", "reproduce", self.experiment.id, "--profile", profile.name]
+        words += ["--data", "DIR"] * (self.study.data is not None)
+        for override in _changes(PROFILES[profile.name], profile):
+            words += ["--set", override]
+        seeds = self.record.about.get("seeds", [])
+        return " && ".join(
+            shlex.join([*words, "--seed", str(seed)]) for seed in sorted({*seeds, self.study.seed})
+        )
+
+
+def _changes(old: Any, new: Any, prefix: str = "") -> list[str]:
+    if is_dataclass(old):
+        pairs = ((name, value, getattr(new, name)) for name, value in vars(old).items())
+        return [line for name, a, b in pairs for line in _changes(a, b, f"{prefix}{name}.")]
+    return [] if old == new else [f"{prefix[:-1]}={new}"]
+
+
+def _commit() -> str | None:
+    """The checkout's commit, marked if the package differs from it; None once installed."""
+    if not (PROJECT / ".git").exists():
+        return None
+    commit, changed = (
+        subprocess.run(["git", *words], cwd=PROJECT, capture_output=True, text=True).stdout.strip()
+        for words in (["rev-parse", "HEAD"], ["status", "--porcelain", "fslib"])
+    )
+    return commit + "-dirty" * bool(changed)

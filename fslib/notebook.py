@@ -1,0 +1,104 @@
+"""What every chapter starts with: its checked parameters, and its way to records and networks."""
+
+import ast
+import difflib
+from dataclasses import dataclass
+
+from IPython import get_ipython
+
+from fslib import UserError
+from fslib.devices import describe
+from fslib.experiments import Study, find, reproduce
+from fslib.models import Network, load_network
+from fslib.records import Record, committed
+from fslib.report.display import say
+from fslib.storage import RESULTS
+
+HEADLINE = "meta-table-1"
+
+
+@dataclass(frozen=True)
+class Page:
+    """A chapter's view of a study.
+
+    At ``smoke`` and ``demo`` everything is computed. At ``laptop`` and ``paper`` a page trains
+    only the headline networks, and reads any other record that is committed.
+    """
+
+    study: Study
+    recompute: tuple[str, ...]
+    train: bool
+
+    def record(self, id: str) -> Record:
+        """An experiment's record at this page's profile."""
+        wanted = id in self.recompute or (id == HEADLINE and self.train)
+        stored = None if wanted else committed(id, self.study.profile.name)
+        return stored or reproduce(id, self.study)
+
+    def real_records(self, id: str) -> list[Record]:
+        """An experiment's committed records from real images: ``laptop``, then ``paper``."""
+        return [record for name in ("laptop", "paper") if (record := committed(id, name))]
+
+    def network(self, method: str) -> Network:
+        """The "Classifier-Baseline", or the 1-shot "Meta-Baseline"."""
+        if not self.train:
+            path = RESULTS / "laptop" / f"{method.lower()}-seed0.pt"
+            return load_network(path).to(self.study.device)
+        if method == "Meta-Baseline":
+            return self.study.meta_baseline(shots=1).network
+        return self.study.classifier_baseline().network
+
+    def prior(self) -> Network:
+        """The prior of ``attention-table-1``, at the size it runs at there."""
+        domain = self.study.profile.birds
+        own = domain.prior == "classifier"
+        network = self.network("Classifier-Baseline") if own else self.study.prior(domain.prior)
+        return network.at_size(domain.size)
+
+
+def start(
+    profile: str,
+    data: str | None,
+    seed: int,
+    device: str,
+    overrides: str = "",
+    recompute: str = "",
+    train: bool = True,
+) -> Page:
+    """Check a chapter's parameters before any work is done.
+
+    Args:
+        overrides: settings to change, with spaces between, as in "pretrain.epochs=8 meta.lr=0.01".
+        recompute: ids of experiments to run although their record is committed.
+        train: False loads the committed ``laptop`` networks instead of training them.
+    """
+    if shell := get_ipython():
+        refuse_unknown_parameters(shell.user_ns["In"])
+    study = Study.open(profile, data, seed, device, str(overrides).split())
+    ids = tuple(find(id).id for id in str(recompute).replace(",", " ").split())
+    if not isinstance(train, bool):
+        raise UserError(f"train must be True or False, not {train!r}.")
+    if not train and (profile != "laptop" or overrides or seed):
+        raise UserError("train=False needs the laptop profile as it is, with seed 0.")
+    say(f"*This page ran the `{profile}` profile with seed {seed} on {describe(study.device)}.*")
+    return Page(study, ids, train)
+
+
+def refuse_unknown_parameters(cells: list[str]) -> None:
+    """papermill only warns of a misspelt parameter, and would run on with the default.
+
+    Its values arrive as a cell of their own, straight after the notebook's parameters cell.
+    """
+    for declared, injected in zip(cells, cells[1:], strict=False):
+        if injected.startswith("# Parameters\n"):
+            known = _assigned(declared)
+            for name in _assigned(injected):
+                if name not in known:
+                    close = difflib.get_close_matches(name, known, n=1)
+                    hint = f"did you mean {close[0]}?" if close else f"it has {', '.join(known)}."
+                    raise UserError(f"This notebook has no parameter {name!r}: {hint}")
+
+
+def _assigned(cell: str) -> list[str]:
+    names = (node for node in ast.walk(ast.parse(cell)) if isinstance(node, ast.Name))
+    return [node.id for node in names if isinstance(node.ctx, ast.Store)]

@@ -1,0 +1,163 @@
+"""The record of an experiment: a tidy table, its per-episode scores, and how it was made."""
+
+import json
+import zipfile
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fslib import NUMERICS, UserError
+from fslib.scores import Scores
+from fslib.storage import RESULTS, check_version, digest, replacing
+
+FORMAT_VERSION = 1
+# What tells one cell from another. The first nine are also the published table's.
+KEYS = (
+    *("paper", "table", "dataset", "backbone", "method", "setting", "way", "shot", "metric"),
+    *("split", "seed", "epoch"),
+)
+COLUMNS = (*KEYS[:9], "value", "ci95", *KEYS[9:], "episodes", "tasks", "cell")
+_WHOLE = ("way", "shot", "seed", "epoch", "episodes")
+
+
+def _read_table(path: Path) -> pd.DataFrame:
+    return _typed(pd.read_csv(path, dtype=str, keep_default_na=False, na_values=[""]))
+
+
+def _typed(table: pd.DataFrame) -> pd.DataFrame:
+    for name in table:
+        if name in (*_WHOLE, "value", "ci95"):
+            table[name] = pd.to_numeric(table[name]).astype("Int64" if name in _WHOLE else float)
+        else:
+            table[name] = table[name].fillna("").astype(str)
+    return table
+
+
+def settings(table: pd.DataFrame) -> pd.DataFrame:
+    """``table`` with a further column for each key of its ``key=value;key=value`` settings."""
+    parsed = [
+        dict(pair.split("=", 1) for pair in text.split(";") if pair) for text in table.setting
+    ]
+    return table.join(pd.DataFrame(parsed, index=table.index).fillna(""))
+
+
+def select(table: pd.DataFrame, **where: Any) -> pd.DataFrame:
+    """The rows with these values in their columns or settings, such as ``shot=1, k=0``."""
+    wide = settings(table)
+    for name, value in where.items():
+        wide = wide[wide[name].astype(str) == str(value)] if name in wide else wide[:0]
+    return wide
+
+
+def published(experiment: str) -> pd.DataFrame:
+    """The paper's own numbers for an experiment id; none for a figure."""
+    paper, _, number = experiment.partition("-table-")
+    table = _read_table(RESULTS / "published.csv")
+    return table[table.paper.str.contains(paper, regex=False) & (table.table == number)]
+
+
+@dataclass
+class Record:
+    """``<id>.csv``, ``<id>.npz`` and ``<id>.json`` in one folder.
+
+    Attributes:
+        about: the JSON file: recipes, data, seeds, versions, hardware and the command.
+        arrays: the NPZ file: each cell's scores, each set of episodes' classes, and extras.
+    """
+
+    id: str
+    folder: Path
+    about: dict[str, Any]
+    rows: list[dict[str, Any]] = field(default_factory=list)
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)
+
+    @classmethod
+    def load(cls, folder: Path, id: str) -> "Record":
+        path = folder / f"{id}.json"
+        try:
+            about = json.loads(path.read_text(encoding="utf-8"))
+            check_version(path, about["format_version"], FORMAT_VERSION)
+            with (path := path.with_suffix(".npz")).open("rb") as file:
+                arrays = dict(np.load(file, allow_pickle=False))
+            table = _read_table(path := path.with_suffix(".csv"))[list(COLUMNS)]
+            if not set(table.cell) <= set(arrays):
+                raise KeyError("a cell without scores")
+        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+            raise UserError(
+                f"{path} is missing, cut off or damaged: "
+                f"restore it, or move the {id} files away to have them made again."
+            ) from error
+        return cls(id, folder, about, table.to_dict("records"), arrays)
+
+    @staticmethod
+    def exists(folder: Path, id: str) -> bool:
+        return (folder / f"{id}.csv").exists()
+
+    def save(self) -> None:
+        """The table goes last, so an interruption never leaves it with a cell that has no scores."""
+        path = self.folder / self.id
+        with replacing(path.with_suffix(".npz")) as scratch:
+            np.savez_compressed(scratch, **self.arrays)  # type: ignore[arg-type]
+        with replacing(path.with_suffix(".json")) as scratch:
+            about = {"format_version": FORMAT_VERSION, **self.about}
+            scratch.write_text(json.dumps(about, indent=1) + "\n", encoding="utf-8")
+        with replacing(path.with_suffix(".csv")) as scratch:
+            self.table.to_csv(scratch, index=False, float_format="%.4f", lineterminator="\n")
+
+    @property
+    def table(self) -> pd.DataFrame:
+        return _typed(pd.DataFrame(self.rows, columns=list(COLUMNS)))
+
+    @property
+    def notes(self) -> dict[str, Any]:
+        """What the experiment found along the way, such as the epochs that validation chose."""
+        return self.about.setdefault("notes", {})
+
+    @property
+    def is_committed(self) -> bool:
+        return self.folder.resolve().parent == RESULTS.resolve()
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether it was made by code that computed something else."""
+        return self.about["numerics"] != NUMERICS
+
+    def has(self, cell: dict[str, Any]) -> bool:
+        name = _name(cell)
+        return any(row["cell"] == name for row in self.rows)
+
+    def add(self, cell: dict[str, Any], scores: Scores) -> None:
+        """Enter a cell, given by its values for ``KEYS``, in place of any earlier entry."""
+        name = _name(cell)
+        self.arrays[name] = scores.values.astype(np.float32)
+        if scores.tasks:
+            self.arrays[f"classes-{scores.tasks}"] = scores.classes.astype(np.int16)
+        summary = {"value": scores.mean, "ci95": scores.ci95, "episodes": len(scores)}
+        self.rows = [row for row in self.rows if row["cell"] != name]
+        self.rows.append({**cell, **summary, "tasks": scores.tasks, "cell": name})
+
+    def select(self, **where: Any) -> pd.DataFrame:
+        return select(self.table, **where)
+
+    def scores(self, **where: Any) -> Scores:
+        """One cell's per-episode scores, averaged over training seeds if it has several."""
+        rows = self.select(**where)
+        cells = len(rows.drop_duplicates([key for key in KEYS if key != "seed"]))
+        if cells != 1:
+            raise UserError(f"{where} matches {cells} cells of {self.id}, where one is needed.")
+        tasks = rows.tasks.iloc[0]
+        values = np.mean([self.arrays[name] for name in rows.cell], axis=0)
+        return Scores(values, tasks, self.arrays.get(f"classes-{tasks}", np.empty(0, np.int16)))
+
+
+def _name(cell: dict[str, Any]) -> str:
+    return "cell-" + digest([cell.get(key) for key in KEYS])
+
+
+def committed(experiment: str, profile: str = "laptop") -> Record | None:
+    """The record that ships with the project, if there is one at that profile."""
+    folder = RESULTS / profile
+    return Record.load(folder, experiment) if Record.exists(folder, experiment) else None

@@ -1,0 +1,151 @@
+"""Charts of scores and embeddings. Each function returns a matplotlib figure."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import seaborn as sns
+import torch
+import torch.nn.functional as F
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, NullLocator
+from torch import Tensor
+
+from fslib.records import Record
+from fslib.report.style import PALETTE, look, panels, styled
+from fslib.scores import Scores
+
+SPLITS = {
+    "base": "base classes, unseen images",
+    "val": "validation classes",
+    "test": "test classes",
+}
+
+
+def _band(ax: Any, x: Sequence[float], scores: Sequence[Scores], **style: Any) -> None:
+    mean, ci95 = np.array([[s.mean, s.ci95] for s in scores]).T
+    ax.plot(x, mean, markersize=4, **style)
+    ax.fill_between(x, mean - ci95, mean + ci95, color=style["color"], alpha=0.18, linewidth=0)
+
+
+@styled
+def lines(
+    x: Sequence[float],
+    series: Mapping[str, Sequence[Scores]],
+    xlabel: str,
+    ylabel: str = "accuracy (%)",
+    log: bool = False,
+    reference: float | None = None,
+) -> Figure:
+    """Each series against ``x``, with its 95% interval over episodes as a band."""
+    figure, [[ax]] = panels()
+    for i, (name, scores) in enumerate(series.items()):
+        _band(ax, x, scores, label=name, **look(name, i))
+    if reference is not None:
+        ax.axhline(reference, color="0.3", linestyle=":")
+    ax.set(xlabel=xlabel, ylabel=ylabel, xscale="log" if log else "linear")
+    ax.set_xticks(x, [f"{value:g}" for value in x])
+    ax.xaxis.set_minor_locator(NullLocator())
+    ax.legend()
+    return figure
+
+
+@styled
+def histograms(
+    series: Mapping[str, Scores],
+    xlabel: str = "accuracy of one episode (%)",
+    reference: float | None = None,
+) -> Figure:
+    """The spread of scores over episodes, each series' mean as a line."""
+    figure, [[ax]] = panels()
+    levels = np.unique(np.concatenate([s.values for s in series.values()]).round(3))
+    step = np.diff(levels).min() if len(levels) > 1 else 1  # scores are multiples of one query
+    width = step * max(1, round(np.ptp(levels) / step / 30))
+    bins = np.arange(levels[0] - step / 2, levels[-1] + width, width)
+    for i, (name, scores) in enumerate(series.items()):
+        colour = look(name, i)["color"]
+        sns.histplot(x=scores.values, bins=bins, color=colour, alpha=0.4, label=name, ax=ax)
+        ax.axvline(scores.mean, color=colour, linewidth=2)
+    if reference is not None:
+        ax.axvline(reference, color="0.2", linestyle=":")
+    ax.set(xlabel=xlabel, ylabel="episodes")
+    ax.legend()
+    return figure
+
+
+@styled
+def gains(ours: Mapping[str, Scores], paper: Mapping[str, float], xlabel: str) -> Figure:
+    """Paired differences with their 95% intervals, and the paper's as crosses."""
+    figure, [[ax]] = panels(size=(6.5, 1.1 + 0.34 * len(ours)))
+    means, widths = zip(*((scores.mean, scores.ci95) for scores in ours.values()), strict=True)
+    ax.errorbar(means, list(ours), xerr=widths, fmt="o", capsize=3, color=PALETTE[0], label="ours")
+    ax.plot(list(paper.values()), list(paper), "x", color="0.1", label="paper (quoted)")
+    ax.axvline(0, color="0.3", linestyle=":")
+    ax.set(xlabel=xlabel, ylim=(len(ours) - 0.5, -0.5))
+    figure.legend(loc="outside upper right", ncols=2)
+    return figure
+
+
+@styled
+def curves(
+    record: Record, method: str, shots: Sequence[int] = (1,), change: bool = False
+) -> Figure:
+    """Accuracy on each split by epoch; with ``change``, its paired difference from epoch 0."""
+    figure, [axes] = panels(1, len(shots), (7, 3.4), sharey=change)
+    for ax, shot in zip(axes, shots, strict=True):
+        epochs = sorted(record.select(method=method, shot=shot).epoch.unique())
+        for split, label in SPLITS.items():
+            scores = [record.scores(method=method, shot=shot, split=split, epoch=e) for e in epochs]
+            shown = [s - scores[0] for s in scores] if change else scores
+            _band(ax, epochs, shown, label=label, **look(split))
+        ax.set(title=f"{method}, {shot}-shot", xlabel="epoch")
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes[0].set_ylabel("change since epoch 0 (points)" if change else "accuracy (%)")
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    return figure
+
+
+@styled
+def embeddings(features: Mapping[str, Tensor], labels: Tensor, names: Sequence[str]) -> Figure:
+    """Each set of embeddings, at unit length, on its own first two principal components."""
+    figure, [axes] = panels(1, len(features), (7, 3.7))
+    for ax, (title, vectors) in zip(axes, features.items(), strict=True):
+        unit = F.normalize(vectors.cpu(), dim=1)
+        unit -= unit.mean(0)
+        points = unit @ torch.linalg.svd(unit, full_matrices=False).Vh[:2].T
+        for label in labels.unique().tolist():
+            style = look("", label) | {"s": 12, "alpha": 0.7, "label": names[label]}
+            ax.scatter(*points[labels == label].numpy().T, **style)
+        ax.set(title=title, xticks=[], yticks=[], xlabel="component 1", ylabel="component 2")
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    return figure
+
+
+@styled
+def regions(centres: Tensor, query: Tensor, similarities: Mapping[str, Any]) -> Figure:
+    """Which of some 2-D prototypes each point of the plane goes to, under each similarity."""
+    figure, [axes] = panels(1, len(similarities), (6.5, 3.3), sharex=True, sharey=True)
+    axis = torch.linspace(-0.5, 4, 300)
+    plane = torch.cartesian_prod(axis, axis)
+    for ax, (title, similarity) in zip(axes, similarities.items(), strict=True):
+        winner = similarity(plane, centres).argmax(1).view(300, 300).T
+        levels = np.arange(len(centres) + 1) - 0.5
+        ax.contourf(axis, axis, winner, levels, colors=PALETTE[: len(centres)], alpha=0.25)
+        for i, centre in enumerate(centres.tolist()):
+            ax.scatter(*centre, s=80, **look("", i))
+            ax.annotate(f"class {i}", centre, xytext=(7, 5), textcoords="offset points")
+        ax.scatter(*query.flatten().tolist(), s=120, marker="*", color="0.1")
+        ax.set(title=title, xlabel="feature 1", aspect="equal")
+    axes[0].set_ylabel("feature 2")
+    return figure
+
+
+@styled
+def bars(groups: Mapping[str, Tensor], xlabel: str, ylabel: str) -> Figure:
+    """One bar chart of probabilities for each group, on one scale."""
+    figure, [axes] = panels(1, len(groups), (min(7, 1.5 + 2.6 * len(groups)), 2.4), sharey=True)
+    for ax, (title, heights) in zip(axes, groups.items(), strict=True):
+        ax.bar(range(len(heights)), heights.tolist(), color=PALETTE[0])
+        ax.set(title=title, xlabel=xlabel, ylim=(0, 1), xticks=range(len(heights)))
+    axes[0].set_ylabel(ylabel)
+    return figure

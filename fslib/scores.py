@@ -1,0 +1,49 @@
+"""Per-episode scores, their interval, and paired differences."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fslib import UserError
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scores:
+    """One score for each episode, in percent. ``a - b`` is the paired difference.
+
+    Attributes:
+        values: (episodes,).
+        tasks: the fingerprint of the episodes.
+        classes: (episodes, ways), the classes that each episode drew.
+    """
+
+    values: np.ndarray
+    tasks: str = ""
+    classes: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @property
+    def mean(self) -> float:
+        return float(self.values.mean(dtype=np.float64))
+
+    @property
+    def ci95(self) -> float:
+        """Half the width of the mean's 95% interval over episodes: 1.96 standard errors."""
+        if len(self) < 2:
+            return math.nan
+        return 1.96 * float(self.values.std(ddof=1, dtype=np.float64)) / math.sqrt(len(self))
+
+    def __sub__(self, other: "Scores") -> "Scores":
+        if not self.tasks or self.tasks != other.tasks:
+            raise UserError("These scores come from different episodes, so they cannot be paired.")
+        return Scores(self.values - other.values, self.tasks, self.classes)
+
+    def __format__(self, sign: str) -> str:
+        """``f"{gain:+}"`` shows the sign."""
+        return f"{self.mean:{sign}.2f} ± {self.ci95:.2f}"
+
+    def __repr__(self) -> str:
+        return format(self)

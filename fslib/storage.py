@@ -1,0 +1,64 @@
+"""Where files live, what they are keyed by, and how they are written without risk."""
+
+import dataclasses
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from fslib import UserError
+
+# The folder that holds notebooks/, book/ and results/: inside a wheel, or else the checkout.
+_BUNDLE = Path(__file__).parent / "_bundle"
+PROJECT = _BUNDLE if _BUNDLE.is_dir() else Path(__file__).parent.parent
+RESULTS = PROJECT / "results"
+
+
+def cache_folder(*parts: str) -> Path:
+    """A path under ``FSLIB_CACHE``, by default the user's cache folder."""
+    root = os.environ.get("FSLIB_CACHE") or platformdirs.user_cache_dir("fslib")
+    return Path(root).expanduser().joinpath(*parts)
+
+
+def digest(*parts: Any) -> str:
+    """A short fingerprint of JSON values, dataclasses, arrays and tensors."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=_plain).encode()).hexdigest()[
+        :16
+    ]
+
+
+def _plain(value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        # Fields at their default are left out, so a new option does not orphan finished runs.
+        pairs = ((field, getattr(value, field.name)) for field in dataclasses.fields(value))
+        return {field.name: item for field, item in pairs if item != field.default}
+    array = value.detach().cpu().numpy() if hasattr(value, "detach") else value
+    return [str(array.dtype), array.shape, hashlib.sha256(array.tobytes()).hexdigest()]
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that becomes ``path`` only once it has been written whole."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{uuid.uuid4().hex[:8]}-{path.name}")
+    try:
+        yield scratch
+        with scratch.open("rb+") as written:
+            os.fsync(written.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def check_version(path: Path, found: int, known: int) -> None:
+    """Refuse a file from a later release rather than misread it."""
+    if found > known:
+        raise UserError(
+            f"{path} has format version {found} and this fslib reads up to {known}: upgrade fslib."
+        )

@@ -1,0 +1,131 @@
+"""The two stages of Chen et al. (2020): a classifier on the base classes, then episodes."""
+
+from dataclasses import dataclass
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from fslib import NUMERICS
+from fslib.data import ImageSet, Splits
+from fslib.devices import compute_dtype, processes
+from fslib.episodes import EpisodeSpec, sample_episodes
+from fslib.evaluation import evaluate
+from fslib.models import Network, PrototypeHead
+from fslib.scores import Scores
+from fslib.storage import cache_folder, digest
+from fslib.training.batches import Batches
+from fslib.training.engine import Loss, Run, fit
+from fslib.training.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Monitor:
+    """The fixed episodes that are scored before training and after every epoch.
+
+    Attributes:
+        images: draw them from at most this many images of each class, to save encoding.
+        curves: score held-out base images and test classes too. They are only ever plotted.
+    """
+
+    episodes: int = 800
+    images: int = 600
+    curves: bool = False
+
+    def splits(self, data: Splits) -> dict[str, ImageSet]:
+        watched = {"val": data.val}
+        if self.curves:
+            watched["test"] = data.test
+            if data.held_out is not None:
+                watched["base"] = data.held_out
+        return {name: images.per_class(self.images)[0] for name, images in watched.items()}
+
+
+def classification_loss(network: Network, embeddings: Tensor, labels: Tensor) -> Tensor:
+    """Cross-entropy over all base classes."""
+    assert network.classifier is not None
+    return F.cross_entropy(network.classifier(embeddings), labels)
+
+
+@dataclass(frozen=True)
+class EpisodeLoss:
+    """Cross-entropy of each episode's queries against its prototypes (Eq. 3)."""
+
+    spec: EpisodeSpec
+
+    def __call__(self, network: Network, embeddings: Tensor, labels: Tensor) -> Tensor:
+        tasks, n = embeddings.unflatten(0, labels.shape), self.spec.support
+        logits = network.head(tasks[:, :n], labels[:, :n], tasks[:, n:], self.spec.ways)
+        return F.cross_entropy(logits.flatten(0, 1), labels[:, n:].flatten())
+
+
+def pretrain(
+    start: Network,
+    data: Splits,
+    recipe: Recipe,
+    *,
+    classifier: str = "linear",
+    spec: EpisodeSpec = EpisodeSpec(),
+    monitor: Monitor = Monitor(),
+    seed: int = 0,
+    precision: str = "auto",
+) -> Run:
+    """Train a copy of ``start`` to classify the base classes: the Classifier-Baseline.
+
+    ``spec`` shapes the monitored episodes only; the loss never sees an episode.
+    """
+    network = start.with_classifier(data.base.classes, classifier, seed)
+    network.head.requires_grad_(False)
+    batches = Batches(data.base, recipe)
+    job = (network, batches, classification_loss, data, spec, monitor, seed, precision)
+    return run_stage("pretrain", *job)
+
+
+def metatrain(
+    start: Network,
+    data: Splits,
+    recipe: Recipe,
+    *,
+    metric: str = "cosine",
+    spec: EpisodeSpec = EpisodeSpec(),
+    monitor: Monitor = Monitor(),
+    seed: int = 0,
+    precision: str = "auto",
+) -> Run:
+    """Train a copy of ``start`` on base-class episodes: the Meta-Baseline, if it was pre-trained."""
+    spec.check(data.base)
+    network = start.with_classifier(())
+    network.head = PrototypeHead(metric).to(network.device)
+    batches = Batches(data.base, recipe, spec)
+    job = (network, batches, EpisodeLoss(spec), data, spec, monitor, seed, precision)
+    return run_stage("metatrain", *job)
+
+
+def run_stage(
+    name: str,
+    network: Network,
+    batches: Batches,
+    loss: Loss,
+    data: Splits,
+    spec: EpisodeSpec,
+    monitor: Monitor,
+    seed: int,
+    precision: str,
+) -> Run:
+    """Fit ``network`` in a cache folder named after everything that decides the result."""
+    splits = monitor.splits(data)
+    # Seed 1, so that the final evaluation's episodes (seed 0) are a fresh draw.
+    episodes = {k: sample_episodes(v, spec, monitor.episodes, seed=1) for k, v in splits.items()}
+
+    def watch(current: Network) -> dict[str, Scores]:
+        return {k: evaluate(current, splits[k], episodes[k], precision) for k in splits}
+
+    dtype = compute_dtype(network.device, precision)
+    key = digest(
+        NUMERICS,
+        network.fingerprint,
+        batches.images.fingerprint,
+        batches.recipe,
+        {split: tasks.fingerprint for split, tasks in episodes.items()},
+        [seed, str(dtype), network.device.type, processes()],
+    )
+    return fit(network, batches, loss, watch, cache_folder("runs", f"{name}-{key}"), seed, dtype)
