@@ -62,8 +62,16 @@ class Episodes:
     def __len__(self) -> int:
         return len(self.index)
 
-    def __getitem__(self, part: slice) -> "Episodes":
-        return replace(self, index=self.index[part], classes=self.classes[part])
+    def first(self, count: int) -> "Episodes":
+        return replace(self, index=self.index[:count], classes=self.classes[:count])
+
+    def with_shots(self, shots: int) -> "Episodes":
+        """The same classes and queries, with only the first ``shots`` support images of each."""
+        if shots > self.spec.shots:
+            raise UserError(f"These episodes have {self.spec.shots} shots, not {shots}.")
+        spec = replace(self.spec, shots=shots)
+        index = torch.cat([self.support[:, : spec.support], self.queries], 1)
+        return replace(self, spec=spec, index=index)
 
     @property
     def support(self) -> Tensor:
@@ -77,6 +85,11 @@ class Episodes:
     def fingerprint(self) -> str:
         """Equal only for the same tasks on the same images."""
         return digest(self.source, self.spec, self.index)
+
+    @property
+    def series(self) -> str:
+        """Shared with any list that asks the same queries, however many episodes or shots."""
+        return digest(self.source, self.spec.ways, self.queries[0])
 
 
 def sample_episodes(

@@ -82,7 +82,7 @@ def accuracy(guesses: Tensor, episodes: Episodes) -> Scores:
     """The share of each episode's queries that ``guesses`` (episodes, queries) gets right."""
     truth = episodes.spec.labels[episodes.spec.support :].to(guesses.dtype)
     percent = 100 * (guesses == truth).numpy().mean(1)
-    return Scores(percent.astype("float32"), episodes.fingerprint, episodes.classes.numpy())
+    return Scores(percent.astype("float32"), episodes.series, episodes.classes.numpy())
 
 
 def score(features: Tensor, episodes: Episodes, head: Head | None = None) -> Scores:

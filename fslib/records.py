@@ -133,7 +133,7 @@ class Record:
         """Enter a cell, given by its values for ``KEYS``, in place of any earlier entry."""
         name = _name(cell)
         self.arrays[name] = scores.values.astype(np.float32)
-        if scores.tasks:
+        if len(scores.classes) > len(self.arrays.get(f"classes-{scores.tasks}", ())):
             self.arrays[f"classes-{scores.tasks}"] = scores.classes.astype(np.int16)
         summary = {"value": scores.mean, "ci95": scores.ci95, "episodes": len(scores)}
         self.rows = [row for row in self.rows if row["cell"] != name]
@@ -150,7 +150,8 @@ class Record:
             raise UserError(f"{where} matches {cells} cells of {self.id}, where one is needed.")
         tasks = rows.tasks.iloc[0]
         values = np.mean([self.arrays[name] for name in rows.cell], axis=0)
-        return Scores(values, tasks, self.arrays.get(f"classes-{tasks}", np.empty(0, np.int16)))
+        classes = self.arrays.get(f"classes-{tasks}", np.empty(0, np.int16))
+        return Scores(values, tasks, classes[: len(values)])
 
 
 def _name(cell: dict[str, Any]) -> str:

@@ -14,7 +14,7 @@ class Scores:
 
     Attributes:
         values: (episodes,).
-        tasks: the fingerprint of the episodes.
+        tasks: the episodes' ``series``.
         classes: (episodes, ways), the classes that each episode drew.
     """
 
@@ -37,9 +37,12 @@ class Scores:
         return 1.96 * float(self.values.std(ddof=1, dtype=np.float64)) / math.sqrt(len(self))
 
     def __sub__(self, other: "Scores") -> "Scores":
-        if not self.tasks or self.tasks != other.tasks:
+        """Episode by episode, over as many as both have."""
+        both = slice(min(len(self), len(other)))
+        same_classes = np.array_equal(self.classes[both], other.classes[both])
+        if not self.tasks or self.tasks != other.tasks or not same_classes:
             raise UserError("These scores come from different episodes, so they cannot be paired.")
-        return Scores(self.values - other.values, self.tasks, self.classes)
+        return Scores(self.values[both] - other.values[both], self.tasks, self.classes[both])
 
     def __format__(self, sign: str) -> str:
         """``f"{gain:+}"`` shows the sign."""

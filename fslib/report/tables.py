@@ -50,7 +50,7 @@ def comparison(record: Record, **where: object) -> pd.DataFrame:
     for cell in cells.sort_values("shot", kind="stable").itertuples():
         key = {"method": cell.method, "setting": cell.setting, "shot": cell.shot}
         scores: Scores = record.scores(split="test", **key)
-        baseline = first.setdefault(scores.tasks, scores)
+        baseline = first.setdefault(cell.shot, scores)
         rows.setdefault(_label(cell.method, cell.setting), {}).update(
             {
                 (f"{cell.shot}-shot", "ours"): f"{scores}",
