@@ -7,6 +7,7 @@ it cannot decide among its classes there is probably background, so that locatio
 import math
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from fslib import UserError
@@ -53,6 +54,24 @@ def attention(prior: Network, maps: Tensor, temperature: float) -> Tensor:
     """Attention (images, h, w) from the prior's own feature maps (images, dim, h, w)."""
     parts = [certainty(dense_logits(prior, part), temperature) for part in maps.split(64)]
     return normalise(torch.cat(parts))
+
+
+def centre_weights(maps: Tensor, spread: float) -> Tensor:
+    """A rival to attention: a Gaussian bump whose deviation is ``spread`` of the image's side."""
+    y, x = ((torch.arange(n, device=maps.device) + 0.5) / n - 0.5 for n in maps.shape[-2:])
+    bump = torch.exp(-(y[:, None] ** 2 + x**2) / (2 * spread**2))
+    return normalise(bump).expand(len(maps), -1, -1)
+
+
+def norm_weights(maps: Tensor, power: float) -> Tensor:
+    """Another rival: the length of each location's feature vector, raised to ``power``."""
+    return normalise(torch.linalg.vector_norm(maps, dim=1) ** power)
+
+
+def share_on_object(weights: Tensor, masks: Tensor) -> Tensor:
+    """(images,): how much of ``weights`` (images, h, w) falls inside ``masks`` of any size."""
+    covered = F.adaptive_avg_pool2d(masks.float(), (weights.shape[1], weights.shape[2]))
+    return (weights * covered.to(weights.device)).sum((1, 2))
 
 
 def pool(maps: Tensor, weights: Tensor | None = None) -> Tensor:

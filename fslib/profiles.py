@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any
 
 from fslib import UserError
+from fslib.data.catalogue import source
 from fslib.episodes import EpisodeSpec
 from fslib.models import Architecture
 from fslib.training import Monitor, Recipe
@@ -36,11 +37,61 @@ class Domain:
         prior: "classifier" (the profile's Classifier-Baseline), a data set to train a prior on,
             "places365", a timm name or a checkpoint's path.
         size: the side of the images that the prior is given.
+        ks: the numbers of base images a class to try, besides none and all.
     """
 
     dataset: str
     prior: str
     size: int
+    ks: tuple[int, ...]
+
+    def __post_init__(self) -> None:
+        source(self.dataset)
+        if min(self.ks, default=1) < 1:
+            raise UserError(f"ks must be 1 or more, not {self.ks}; none and all are always tried.")
+
+
+@dataclass(frozen=True)
+class BaseTraining:
+    """Dense training on k images a class. Validation picks among ``rates``, and the epoch.
+
+    Attributes:
+        passes: an epoch is cut short after this many passes over a small base set.
+    """
+
+    recipe: Recipe
+    rates: tuple[float, ...]
+    passes: int
+
+    def __post_init__(self) -> None:
+        if min(self.rates, default=0) <= 0 or self.passes < 1:
+            raise UserError("Base training needs positive rates, and 1 or more passes.")
+
+    def recipes(self, images: int) -> list[Recipe]:
+        """One for each rate, for a base set of this many images."""
+        steps = min(self.recipe.steps, self.passes * max(1, images // self.recipe.batch))
+        return [replace(self.recipe, lr=rate, steps=steps) for rate in self.rates]
+
+
+@dataclass(frozen=True)
+class Adaptation:
+    """Per-task adaptation. Validation picks among ``rates`` and ``steps``, or no steps at all.
+
+    Attributes:
+        episodes: how many of the table's test episodes are adapted to.
+        search: how many validation episodes the choice is made on.
+    """
+
+    rates: tuple[float, ...]
+    steps: tuple[int, ...]
+    episodes: int
+    search: int
+
+    def __post_init__(self) -> None:
+        if min(self.rates, default=0) <= 0 or min(self.steps, default=0) < 1:
+            raise UserError("Adaptation needs positive rates, and steps of 1 or more.")
+        if min(self.episodes, self.search) < 2:
+            raise UserError("Adaptation needs 2 or more episodes, for its search too.")
 
 
 @dataclass(frozen=True)
@@ -57,6 +108,12 @@ class Profile:
     held_out: int  # images of each base class that the tables' networks never train on
     curves_held_out: int  # the same for the networks behind the curves
     birds: Domain
+    modified_mini: Domain
+    mini: Domain
+    finetune: BaseTraining
+    scratch: BaseTraining
+    adaptation: Adaptation
+    located: str  # a data set with masks or boxes, to see where attention falls
     attention_tasks: Tasks
     prior_model: Architecture
     prior_recipe: Recipe
@@ -65,6 +122,7 @@ class Profile:
     precision: str = "auto"
 
     def __post_init__(self) -> None:
+        source(self.dataset), source(self.located)
         if self.held_out < 0 or self.curves_held_out < 1:
             raise UserError("held_out must be 0 or more, and curves_held_out 1 or more.")
         if not self.temperatures or min(self.temperatures) <= 0:
@@ -77,6 +135,14 @@ def _quick(epochs: int, batch: int, **changes: Any) -> Recipe:
     return replace(recipe, **changes)
 
 
+def _finetune(epochs: int, steps: int, batch: int, flip: bool) -> Recipe:
+    return Recipe(epochs, batch, 0.0, steps, optimizer="nesterov", flip=flip, freeze_bn=True)
+
+
+def _scratch(epochs: int, steps: int, batch: int, **changes: Any) -> Recipe:
+    return _quick(epochs, batch, steps=steps, lr=0.0, select="best", **changes)
+
+
 PAPER = Profile(
     name="paper",
     dataset="mini-imagenet",
@@ -87,10 +153,16 @@ PAPER = Profile(
     monitor=Monitor(800, images=600),
     held_out=0,
     curves_held_out=60,
-    birds=Domain("cub", "places365", 224),
+    birds=Domain("cub", "places365", 224, ks=(1, 5)),
+    modified_mini=Domain("modified-mini-imagenet-224", "places365", 224, ks=(20, 50)),
+    mini=Domain("mini-imagenet-224", "places365", 224, ks=(20, 50)),
+    finetune=BaseTraining(_finetune(20, 100, 200, flip=True), (1e-4, 1e-3, 1e-2), passes=10),
+    scratch=BaseTraining(_scratch(30, 400, 200, min_area=0.25, flip=True), (0.03, 0.1), passes=20),
+    adaptation=Adaptation((1e-6, 1e-5, 1e-4), (5, 10, 20, 40, 60), episodes=5000, search=500),
+    located="cub-uncropped",
     attention_tasks=Tasks(5000, queries=30),
     prior_model=Architecture(size=32, width=32, pools=3),
-    prior_recipe=_quick(10, 128, min_area=0.5, flip=True),
+    prior_recipe=_quick(8, 128, min_area=0.5, flip=True),
     photo_prior="resnet18.tv_in1k",
 )
 LAPTOP = replace(
@@ -101,21 +173,32 @@ LAPTOP = replace(
     meta=Recipe(8, 4, 0.001, steps=100),
     monitor=Monitor(800, images=100),
     held_out=60,
-    birds=Domain("cub-subset", "classifier", 48),
+    birds=Domain("cub-subset", "classifier", 48, ks=(1, 5)),
+    modified_mini=Domain("modified-mini-imagenet", "cifar100-prior", 32, ks=(20, 50)),
+    mini=Domain("mini-imagenet", "cifar100-prior", 32, ks=(20, 50)),
+    finetune=BaseTraining(_finetune(4, 50, 200, flip=True), (0.01, 0.1), passes=5),
+    scratch=BaseTraining(_scratch(5, 150, 200, min_area=0.5, flip=True), (0.1,), passes=5),
+    adaptation=Adaptation((3e-5, 3e-4), (3, 10), episodes=300, search=50),
 )
 DEMO = Profile(
     name="demo",
     dataset="letters",
     model=Architecture(size=32, width=16, pools=3),
-    pretrain=_quick(6, 64),
+    pretrain=_quick(5, 64),
     meta=Recipe(5, 4, 0.01, steps=30),
     tasks=Tasks(2000, queries=15),
     monitor=Monitor(400, images=30),
     held_out=20,
     curves_held_out=20,
-    birds=Domain("letters", "smooth-letters", 32),
+    birds=Domain("letters", "smooth-letters", 32, ks=(1, 5)),
+    modified_mini=Domain("letters", "smooth-letters", 32, ks=(20, 50)),
+    mini=Domain("letters", "smooth-letters", 32, ks=(20, 50)),
+    finetune=BaseTraining(_finetune(2, 30, 64, flip=False), (0.01, 0.1), passes=5),
+    scratch=BaseTraining(_scratch(2, 120, 64), (0.1,), passes=10),
+    adaptation=Adaptation((3e-4, 3e-3), (5,), episodes=40, search=12),
+    located="letters",
     attention_tasks=Tasks(2000, queries=30),
-    prior_model=Architecture(size=32, width=16, pools=2),
+    prior_model=Architecture(size=32, width=16, pools=3),
     prior_recipe=_quick(4, 64),
     photo_prior="smooth-letters",
 )
@@ -129,7 +212,13 @@ SMOKE = Profile(
     monitor=Monitor(20, images=10),
     held_out=8,
     curves_held_out=8,
-    birds=Domain("tiny-letters", "tiny-smooth-letters", 16),
+    birds=Domain("tiny-letters", "tiny-smooth-letters", 16, ks=(1, 5)),
+    modified_mini=Domain("tiny-letters", "tiny-smooth-letters", 16, ks=(20, 50)),
+    mini=Domain("tiny-letters", "tiny-smooth-letters", 16, ks=(20, 50)),
+    finetune=BaseTraining(_finetune(1, 2, 16, flip=False), (0.01, 0.1), passes=1),
+    scratch=BaseTraining(_scratch(1, 2, 16), (0.1,), passes=1),
+    adaptation=Adaptation((1e-2,), (1,), episodes=3, search=2),
+    located="tiny-letters",
     attention_tasks=Tasks(40, queries=4),
     prior_model=Architecture(size=16, width=4, pools=2),
     prior_recipe=_quick(1, 32),

@@ -116,6 +116,10 @@ class Record:
         """What the experiment found along the way, such as the epochs that validation chose."""
         return self.about.setdefault("notes", {})
 
+    def chosen(self, what: str) -> dict[str, float]:
+        """What validation chose for a part of the experiment, under the record's first seed."""
+        return self.notes["chosen"][f"seed {self.about['seeds'][0]}"][what]
+
     @property
     def is_committed(self) -> bool:
         return self.folder.resolve().parent == RESULTS.resolve()

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fslib import UserError
-from fslib.data import benchmarks
+from fslib.data.cifar import cifar100_prior
+from fslib.data.cub import cub, cub_uncropped
 from fslib.data.images import Splits
 from fslib.data.letters import letters
+from fslib.data.mini_imagenet import mini_imagenet, mini_imagenet_224, modified
 
 
 @dataclass(frozen=True)
@@ -32,16 +34,23 @@ def _embedded(kind: str, classes: tuple[int, int, int], images: tuple[int, int, 
 
 
 _CUB = ("CUB_200_2011", "CUB_200_2011.tgz")
+_MINI = ("mini-imagenet", "mini-imagenet-cache-train.pkl")
+_CIFAR = ("cifar100", "cifar-100-python", "cifar-100-python.tar.gz")
 DATASETS = {
-    "letters": _embedded("letters", (100, 30, 50), (120, 60, 60)),
+    "letters": _embedded("letters", (60, 30, 50), (180, 60, 60)),
     "smooth-letters": _embedded("smooth letters", (100, 10, 10), (80, 40, 40)),
-    "tiny-letters": _embedded("letters", (8, 6, 7), (24, 12, 12)),
+    "tiny-letters": _embedded("letters", (6, 5, 7), (52, 12, 12)),
     "tiny-smooth-letters": _embedded("smooth letters", (8, 5, 5), (12, 12, 12)),
-    "mini-imagenet": Source(
-        benchmarks.mini_imagenet, 38_400, ("mini-imagenet", "mini-imagenet-cache-train.pkl")
+    "mini-imagenet": Source(mini_imagenet, 38_400, _MINI),
+    "modified-mini-imagenet": Source(lambda root: modified(mini_imagenet(root)), 36_600, _MINI),
+    "mini-imagenet-224": Source(mini_imagenet_224, 38_400, ("ilsvrc",)),
+    "modified-mini-imagenet-224": Source(
+        lambda root: modified(mini_imagenet_224(root)), 36_600, ("ilsvrc",)
     ),
-    "cub-subset": Source(lambda root: benchmarks.cub(root, 96, subset=True), 2_700, ("cub", *_CUB)),
-    "cub": Source(lambda root: benchmarks.cub(root, 224, subset=False), 5_900, _CUB),
+    "cub": Source(lambda root: cub(root, 224, subset=False), 5_900, _CUB),
+    "cub-subset": Source(lambda root: cub(root, 96, subset=True), 2_700, ("cub", *_CUB)),
+    "cub-uncropped": Source(cub_uncropped, 20, ("cub-uncropped", *_CUB)),
+    "cifar100-prior": Source(cifar100_prior, 34_500, _CIFAR),
 }
 
 
@@ -55,7 +64,7 @@ def load_dataset(name: str, root: Path | None = None) -> Splits:
     """A data set's splits, from the data folder ``root``; one missing there is downloaded."""
     if root is None and source(name).found_at:
         raise UserError(
-            f"The data set {name} needs a data folder: name one that has it, or an empty one to "
-            "download it into, with --data, the data parameter or FSLIB_DATA."
+            f"The data set {name} needs a data folder: name one with --data, the data parameter "
+            "or FSLIB_DATA, and any public data set that it lacks will be downloaded into it."
         )
     return source(name).load(root or Path())

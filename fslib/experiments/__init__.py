@@ -3,12 +3,13 @@
 from pathlib import Path
 
 from fslib import UserError
-from fslib.experiments import attention, meta
+from fslib.experiments import attention_maps, attention_tables, meta
 from fslib.experiments.experiment import Experiment
 from fslib.experiments.study import Study
 from fslib.records import Record
 
-EXPERIMENTS = {item.id: item for item in (*meta.EXPERIMENTS, *attention.EXPERIMENTS)}
+_ALL = (*meta.EXPERIMENTS, *attention_tables.EXPERIMENTS, *attention_maps.EXPERIMENTS)
+EXPERIMENTS = {experiment.id: experiment for experiment in _ALL}
 
 
 def find(id: str) -> Experiment:

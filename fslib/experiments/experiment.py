@@ -91,7 +91,7 @@ class Sheet:
     def __init__(self, experiment: Experiment, study: Study, record: Record) -> None:
         self.experiment, self.study, self.record = experiment, study, record
         paper, _, table = experiment.id.partition("-")
-        self.common = {
+        self.common: dict[str, Any] = {
             "paper": {"meta": "meta-baseline", "attention": "spatial-attention"}.get(paper, paper),
             "table": table.removeprefix("table-"),
             "setting": "",
@@ -109,6 +109,16 @@ class Sheet:
 
     def lacks(self, **cell: Any) -> bool:
         return not self.record.has(self.common | cell)
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether this seed has no cell yet."""
+        return self.study.seed not in self.record.about.get("seeds", [])
+
+    def chose(self, what: str, choice: dict[str, float]) -> None:
+        """Note what the validation classes chose."""
+        chosen = self.record.notes.setdefault("chosen", {})
+        chosen.setdefault(f"seed {self.study.seed}", {})[what] = choice
 
     def add(self, scores: Scores, **cell: Any) -> None:
         """Enter a cell without saving, for cells that come in a group."""

@@ -10,7 +10,7 @@ import torch
 
 from fslib import UserError
 from fslib.data import Splits
-from fslib.data.catalogue import DATASETS, load_dataset, source
+from fslib.data.catalogue import DATASETS, load_dataset
 from fslib.devices import compute_dtype, find_device
 from fslib.models import Network, load_network, places
 from fslib.profiles import Profile, get_profile
@@ -46,7 +46,6 @@ class Study:
         """Check every argument, without loading or training anything."""
         chosen, found = get_profile(profile, overrides), find_device(device)
         compute_dtype(found, chosen.precision)
-        source(chosen.dataset)
         if type(seed) is not int or not 0 <= seed < 2**32:
             raise UserError(f"The seed must be a whole number from 0 to 2**32 - 1, not {seed!r}.")
         data = data or os.environ.get("FSLIB_DATA")

@@ -203,5 +203,13 @@ def _pretrained(name: str) -> Network:
     network = Network(TimmEncoder(model), architecture)
     if isinstance(classifier, nn.Linear):
         network.classifier = classifier
-        network.classes = tuple(str(i) for i in range(classifier.out_features))
+        network.classes = _class_names(model, classifier.out_features)
     return network
+
+
+def _class_names(model: Any, count: int) -> tuple[str, ...]:
+    from timm.data import ImageNetInfo, infer_imagenet_subset
+
+    subset = infer_imagenet_subset(model.pretrained_cfg)
+    name = ImageNetInfo(subset).index_to_description if subset else str
+    return tuple(name(i).partition(",")[0] for i in range(count))

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from fslib import UserError, checkpoints
-from fslib.data.benchmarks import class_list
+from fslib.data.lists import class_list
 from fslib.data.downloads import Download
 from fslib.models.network import Architecture, Network
 

@@ -9,7 +9,7 @@ from matplotlib.patches import Rectangle
 from torch import Tensor
 
 from fslib.data import ImageSet
-from fslib.data.benchmarks import class_list
+from fslib.data.lists import class_list
 from fslib.episodes import Episodes
 from fslib.report.style import PALETTE, panels, styled
 

@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from fslib.data.lists import class_list
 from fslib.records import Record, published, select
 from fslib.scores import Scores
 
@@ -33,7 +34,9 @@ def origin(record: Record) -> str:
 
 def _label(method: str, setting: str) -> str:
     pairs = [pair for pair in setting.split(";") if pair and pair != "quoted=yes"]
-    return ", ".join([_NAMES.get(method, method), *pairs])
+    # "attention=yes" reads better as "+ attention", and "attention=no" as nothing.
+    words = [f"+ {p[:-4]}" if p.endswith("=yes") else p for p in pairs if not p.endswith("=no")]
+    return ", ".join([_NAMES.get(method, method), *words]).replace(", +", " +")
 
 
 def _quoted(rows: pd.DataFrame) -> str:
@@ -60,7 +63,8 @@ def comparison(record: Record, **where: object) -> pd.DataFrame:
                 (f"{cell.shot}-shot", "paper"): _quoted(select(paper, **key)),
             }
         )
-    return pd.DataFrame.from_dict(rows, orient="index").fillna("")
+    table = pd.DataFrame.from_dict(rows, orient="index").fillna("")
+    return table.loc[:, table.ne("").any()]
 
 
 def paper_table(experiment: str) -> pd.DataFrame:
@@ -84,14 +88,31 @@ def legend(record: Record, **where: object) -> str:
     )
 
 
+def overlap(record: Record) -> pd.DataFrame:
+    """Table 3's ranking: each class, the prior's favourite for it, and what the paper found."""
+    rows = record.select(metric="share").sort_values("value", ascending=False, kind="stable")
+    listed = class_list("mini_imagenet").set_index("wnid").reindex(rows["class"])
+    table = {
+        "class": listed["name"].fillna(listed.index.to_series()).tolist(),
+        "split": rows.split.tolist(),
+        "prior's favourite": rows.prior_class.tolist(),
+        "share (%)": rows.value.tolist(),
+        "paper's Places class": listed.places_class.fillna("").tolist(),
+    }
+    return pd.DataFrame(table, index=pd.RangeIndex(1, len(rows) + 1, name="rank"))
+
+
 def as_text(record: Record) -> str:
     """A record for the terminal."""
-    table = record.table
-    if table.epoch.notna().any():
+    test = record.select(split="test")
+    if test.epoch.notna().any():
         index = ["method", "shot", "epoch"]
-        body = table.pivot_table("value", index, "split", sort=False).round(2).to_string()
-    elif table.shot.notna().any():
+        body = record.table.pivot_table("value", index, "split", sort=False).round(2).to_string()
+    elif test.metric.eq("accuracy").any():
         body = f"{comparison(record).to_string()}\n{legend(record)}"
+    elif test.metric.eq("share").any():
+        ranked = overlap(record).round(1)
+        body = ranked[(ranked.index <= 10) | (ranked.iloc[:, -1] != "")].to_string()
     else:
-        body = table[["setting", "metric", "value"]].round(2).to_string(index=False)
+        body = test[["setting", "metric", "value"]].round(2).to_string(index=False)
     return f"{record.id}\n{body}\n{origin(record)}"

@@ -28,6 +28,7 @@ from fslib.training.batches import Batches
 log = logging.getLogger(__name__)
 
 # (network, its embeddings of a batch, the batch's labels) -> the batch's mean loss.
+# A loss whose ``reads_maps`` is true is given feature maps in place of embeddings.
 Loss = Callable[[Network, Tensor, Tensor], Tensor]
 # Scores by name after an epoch. Only "val" ever takes part in a choice.
 Watch = Callable[[Network], dict[str, Scores]]
@@ -77,9 +78,10 @@ class _Objective(nn.Module):
         self.network, self.loss, self.dtype = network, loss, dtype
 
     def forward(self, images: Tensor, labels: Tensor) -> Tensor:
+        layers = self.network.encoder if getattr(self.loss, "reads_maps", False) else self.network
         with autocast(images.device, self.dtype):
-            embeddings = self.network(images)
-        return self.loss(self.network, embeddings, labels)  # heads and losses stay in float32
+            features = layers(images)
+        return self.loss(self.network, features, labels)  # heads and losses stay in float32
 
 
 class Trainer:

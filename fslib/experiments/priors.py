@@ -1,0 +1,70 @@
+"""What the attention experiments share: planning for a prior, naming it, and its episodes."""
+
+from pathlib import Path
+
+from fslib.data import ImageSet
+from fslib.data.catalogue import DATASETS, source
+from fslib.episodes import Episodes, sample_episodes
+from fslib.experiments.experiment import Plan, Sheet
+from fslib.experiments.meta import PRETRAINING, SHOTS, check_training, pretraining_work
+from fslib.experiments.study import Study
+from fslib.models import Architecture, Network
+from fslib.profiles import Domain, Profile
+
+# The paper's names for the rows that start from the prior, and from random weights.
+PRIOR, RANDOM = "Places pre-trained", "Randomly initialized"
+
+
+def prior_plan(profile: Profile, prior: str, *settings: str) -> Plan:
+    if prior == "classifier":
+        work = pretraining_work(profile)
+        return Plan((*PRETRAINING, *settings), (profile.dataset,), ((profile.model, work),))
+    if prior in DATASETS:
+        work = profile.prior_recipe.epochs * source(prior).base_images
+        fields = ("prior_model", "prior_recipe", *settings)
+        return Plan(fields, (prior,), ((profile.prior_model, work),))
+    return Plan(settings, (), ())
+
+
+def domain_plan(profile: Profile, field: str, images: float, *settings: str) -> Plan:
+    """The plan to get a domain's prior, and to train it on about this many images."""
+    domain: Domain = getattr(profile, field)
+    plan = prior_plan(profile, domain.prior, field, *settings)
+    model = plan.work[0][0] if plan.work else Architecture("resnet18", 224)
+    work = (model, images * (domain.size / model.size) ** 2)
+    return Plan(plan.settings, (*plan.data, domain.dataset), (*plan.work, work))
+
+
+def check_prior(study: Study, prior: str) -> dict[str, str]:
+    if prior == "classifier":
+        return check_training(study)
+    return {} if prior in DATASETS else {"prior": study.prior(prior).fingerprint}
+
+
+def check_domain(study: Study, domain: Domain) -> dict[str, str]:
+    data, spec = study.dataset(domain.dataset), study.profile.attention_tasks.spec(max(SHOTS))
+    spec.check(data.val)
+    spec.check(data.test)
+    return check_prior(study, domain.prior)
+
+
+def noted_prior(study: Study, sheet: Sheet, name: str) -> Network:
+    """The prior, with a note in the record of what it is and what it has seen."""
+    if name == "places365":
+        words = "the Places365 ResNet-18"
+    elif name == "classifier" or name in DATASETS:
+        data = study.dataset(study.profile.dataset if name == "classifier" else name)
+        words = f"a classifier trained on {data.name}, standing in for Places365"
+    elif "in1k" in name or "in21k" in name or "in22k" in name:
+        words = f"{name}, whose ImageNet training has seen miniImageNet's classes and many birds"
+    else:
+        words = f"{Path(name).name}, which may have seen the test classes"
+    sheet.record.notes["prior"] = words
+    return study.prior(name)
+
+
+def episodes_by_shots(study: Study, images: ImageSet) -> dict[int, Episodes]:
+    """The same classes and queries at each number of shots, so that those too can be paired."""
+    tasks = study.profile.attention_tasks
+    episodes = sample_episodes(images, tasks.spec(max(SHOTS)), tasks.episodes)
+    return {shots: episodes.with_shots(shots) for shots in SHOTS}
