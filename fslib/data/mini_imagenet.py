@@ -16,6 +16,7 @@ from fslib.data.images import ImageSet, Splits
 from fslib.data.lists import SPLITS, class_list
 from fslib.data.store import cached_store, stamps
 
+PER_CLASS = 600
 _ZENODO = "https://zenodo.org/record/7978538/files/mini-imagenet-cache-"
 DOWNLOADS = {
     "train": Download(_ZENODO + "train.pkl", "md5:ee4e80dc7b716f3ceec891d199b5277a"),
@@ -51,7 +52,7 @@ def mini_imagenet_224(root: Path) -> Splits:
         )
     found = [find_classes(folder, listed.wnid[listed.split == s].tolist()) for s in SPLITS]
     for files in found:
-        parts.append(load_files({c: paths[:600] for c, paths in files.items()}, Framing(224)))
+        parts.append(load_files({c: paths[:PER_CLASS] for c, paths in files.items()}, Framing(224)))
     return Splits("miniImageNet", *parts)
 
 
@@ -81,20 +82,20 @@ class _ArraysOnly(pickle.Unpickler):
         return super().find_class(module, name)
 
 
-def _mini_pickle(path: Path, wnids: list[str], per_class: int = 600) -> ImageSet:
+def _mini_pickle(path: Path, wnids: list[str]) -> ImageSet:
     def unpack() -> Iterator[np.ndarray]:
         try:
             with path.open("rb") as file:
                 content = _ArraysOnly(file, encoding="latin1").load()
             for wnid in wnids:
                 images = content["image_data"][content["class_dict"][wnid]]
-                yield np.ascontiguousarray(images, np.uint8).reshape(per_class, 84, 84, 3)
+                yield np.ascontiguousarray(images, np.uint8).reshape(PER_CLASS, 84, 84, 3)
         except (pickle.UnpicklingError, EOFError, LookupError, TypeError, ValueError) as error:
             raise UserError(
                 f"{path} is cut off or is not miniImageNet ({error}): "
                 "move it away to have it downloaded again."
             ) from error
 
-    labels = torch.arange(len(wnids)).repeat_interleave(per_class)
+    labels = torch.arange(len(wnids)).repeat_interleave(PER_CLASS)
     store, source = cached_store(stamps([path]), len(labels), 84, unpack)
     return ImageSet(store, torch.arange(len(labels)), labels, tuple(wnids), source)

@@ -30,21 +30,26 @@ def _band(ax: Any, x: Sequence[float], scores: Sequence[Scores], **style: Any) -
 
 @styled
 def lines(
-    x: Sequence[float],
+    x: Sequence[Any],
     series: Mapping[str, Sequence[Scores]],
     xlabel: str,
     ylabel: str = "accuracy (%)",
     log: bool = False,
     reference: float | None = None,
 ) -> Figure:
-    """Each series against ``x``, with its 95% interval over episodes as a band."""
+    """Each series against ``x``, with its 95% interval over episodes as a band.
+
+    Text in ``x`` is spaced evenly. A series shorter than ``x`` lacks its first points.
+    """
     figure, [[ax]] = panels()
+    labels = [value if isinstance(value, str) else f"{value:g}" for value in x]
+    x = range(len(x)) if isinstance(x[0], str) else x
     for i, (name, scores) in enumerate(series.items()):
-        _band(ax, x, scores, label=name, **look(name, i))
+        _band(ax, x[-len(scores) :], scores, label=name, **look(name, i))
     if reference is not None:
         ax.axhline(reference, color="0.3", linestyle=":")
     ax.set(xlabel=xlabel, ylabel=ylabel, xscale="log" if log else "linear")
-    ax.set_xticks(x, [f"{value:g}" for value in x])
+    ax.set_xticks(x, labels)
     ax.xaxis.set_minor_locator(NullLocator())
     ax.legend()
     return figure

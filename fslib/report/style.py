@@ -19,6 +19,7 @@ _FIXED = {
     "Meta-Baseline": 1,
     "average": 0,
     "attention": 2,
+    "random weights": 7,
     "base": 4,
     "val": 7,
     "test": 3,
