@@ -161,7 +161,7 @@ PAPER = Profile(
     adaptation=Adaptation((1e-6, 1e-5, 1e-4), (5, 10, 20, 40, 60), episodes=5000, search=500),
     located="cub-uncropped",
     attention_tasks=Tasks(5000, queries=30),
-    prior_model=Architecture(size=32, width=32, pools=3),
+    prior_model=Architecture(size=32, width=24, pools=3),
     prior_recipe=_quick(8, 128, min_area=0.5, flip=True),
     photo_prior="resnet18.tv_in1k",
 )
@@ -178,7 +178,7 @@ LAPTOP = replace(
     mini=Domain("mini-imagenet", "cifar100-prior", 32, ks=(20, 50)),
     finetune=BaseTraining(_finetune(4, 50, 200, flip=True), (0.01, 0.1), passes=5),
     scratch=BaseTraining(_scratch(5, 150, 200, min_area=0.5, flip=True), (0.1,), passes=5),
-    adaptation=Adaptation((3e-5, 3e-4), (3, 10), episodes=300, search=50),
+    adaptation=Adaptation((5e-5, 3e-4), (3, 10), episodes=300, search=50),
 )
 DEMO = Profile(
     name="demo",
