@@ -27,6 +27,9 @@ class EpisodeSpec:
             if not isinstance(value, int | np.integer) or value < least:
                 raise UserError(f"{name} must be a whole number of {least} or more, not {value!r}.")
 
+    def __str__(self) -> str:
+        return f"a {self.ways}-way {self.shots}-shot episode with {self.queries} queries a class"
+
     @property
     def support(self) -> int:
         """How many of an episode's images are labelled. They come first."""
@@ -39,8 +42,7 @@ class EpisodeSpec:
 
     def check(self, images: ImageSet) -> None:
         """Refuse images that cannot fill such an episode."""
-        purpose = f"A {self.ways}-way {self.shots}-shot episode with {self.queries} queries"
-        images.require(self.ways, self.shots + self.queries, purpose)
+        images.require(self.ways, self.shots + self.queries, str(self))
 
 
 @dataclass(frozen=True, eq=False)

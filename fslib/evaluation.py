@@ -19,42 +19,48 @@ from fslib.scores import Scores
 Head = Callable[[Tensor, Tensor, Tensor, int], Tensor]
 
 
-@torch.no_grad()
+class Encoder:
+    """A frozen copy of a network, from uint8 pixels to float32 embeddings or feature maps.
+
+    Batch norm uses its stored statistics, so no image affects another. Where it directly
+    follows a convolution, it is folded into that.
+    """
+
+    def __init__(self, network: Network, maps: bool = False, precision: str = "auto") -> None:
+        self.network = copy.deepcopy(network).eval()
+        for pair in [m for m in self.network.modules() if type(m) is nn.Sequential]:
+            if [type(part) for part in pair] == [nn.Conv2d, nn.BatchNorm2d]:
+                pair[0], pair[1] = nn.utils.fuse_conv_bn_eval(*pair), nn.Identity()  # type: ignore[type-var, arg-type]
+        self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.layers = self.network.encoder if maps else self.network
+        self.dtype = compute_dtype(network.device, precision)
+        for module in self.network.encoder.modules():
+            if isinstance(module, nn.Conv2d | nn.Linear):  # once, and not again for each batch
+                module.to(self.dtype)
+        # On a CPU, small batches keep the activations in cache; a GPU needs large ones to be busy.
+        pixels = 2**17 if network.device.type == "cpu" else 2**22
+        self.batch = max(8, pixels // network.architecture.size**2)
+
+    @torch.no_grad()
+    def __call__(self, pixels: Tensor) -> Tensor:
+        images = self.network.prepare(pixels)
+        with autocast(images.device, self.dtype):
+            return self.layers(images).float()
+
+
 def encode(
     network: Network, images: ImageSet, maps: bool = False, precision: str = "auto"
 ) -> Tensor:
-    """Embeddings (images, dim), or with ``maps`` the feature maps (images, dim, h, w).
-
-    Batch norm uses its stored statistics, so no image affects another. The result is float32,
-    on the network's device.
-    """
-    device, size = network.device, network.architecture.size
-    dtype = compute_dtype(device, precision)
-    # On a CPU, small batches keep the activations in cache; a GPU needs large ones to be busy.
-    batch = max(8, (2**17 if device.type == "cpu" else 2**22) // size**2)
-    batches = torch.arange(len(images)).split(batch)
-    frozen = for_inference(network)
-    forward = frozen.encoder if maps else frozen
-    features = torch.empty(0)
-    stream = progress(images.stream(batches, device), "Encoding", total=len(batches))
-    with reusing_memory(device), autocast(device, dtype):
-        for i, pixels in enumerate(stream):
-            output = forward(network.prepare(pixels))
+    """Embeddings (images, dim), or with ``maps`` (images, dim, h, w), on the network's device."""
+    encoder, features = Encoder(network, maps, precision), torch.empty(0)
+    batches = torch.arange(len(images)).split(encoder.batch)
+    stream = progress(images.stream(batches, network.device), "Encoding", total=len(batches))
+    with reusing_memory(network.device):
+        for i, output in enumerate(map(encoder, stream)):
             if i == 0:
-                features = torch.empty(len(images), *output.shape[1:], device=device)
-            features[i * batch : (i + 1) * batch] = output
+                features = output.new_empty(len(images), *output.shape[1:])
+            features[i * encoder.batch : (i + 1) * encoder.batch] = output
     return features
-
-
-def for_inference(network: Network) -> Network:
-    """A copy in evaluation mode, with each batch norm folded into the convolution before it."""
-    frozen = copy.deepcopy(network).eval()
-    for module in list(frozen.modules()):
-        if [type(part) for part in module.children()] == [nn.Conv2d, nn.BatchNorm2d] and (
-            type(module) is nn.Sequential
-        ):
-            module[0], module[1] = nn.utils.fuse_conv_bn_eval(*module), nn.Identity()  # type: ignore[type-var, arg-type]
-    return frozen.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
 @torch.no_grad()

@@ -10,8 +10,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import platformdirs
-
 from fslib import UserError
 
 # The folder that holds notebooks/, book/ and results/: inside a wheel, or else the checkout.
@@ -22,7 +20,10 @@ RESULTS = PROJECT / "results"
 
 def cache_folder(*parts: str) -> Path:
     """A path under ``FSLIB_CACHE``, by default the user's cache folder."""
-    root = os.environ.get("FSLIB_CACHE") or platformdirs.user_cache_dir("fslib")
+    if not (root := os.environ.get("FSLIB_CACHE")):
+        import platformdirs  # only here, so that a bare PyTorch machine can do without it
+
+        root = platformdirs.user_cache_dir("fslib")
     return Path(root).expanduser().joinpath(*parts)
 
 
@@ -45,6 +46,7 @@ def _plain(value: Any) -> Any:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path that becomes ``path`` only once it has been written whole."""
+    path = path.resolve()  # write through a link, not over it
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{uuid.uuid4().hex[:8]}-{path.name}")
     try:
@@ -54,6 +56,14 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def check_writable(path: Path) -> None:
+    """Refuse now an output file that could only fail after the work."""
+    if path.exists() and not path.is_file():
+        raise UserError(f"{path} is not an ordinary file, so it cannot be written over.")
+    if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
+        raise UserError(f"{path} cannot be written: its folder is missing or read-only.")
 
 
 def check_version(path: Path, found: int, known: int) -> None:

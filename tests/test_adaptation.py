@@ -96,3 +96,13 @@ def test_a_timm_encoder_divides_at_its_last_stage_and_adapts(name, last, images)
     logits = adapter.logits(episodes, 1e-4, [0, 1])
     assert not torch.equal(logits[0], logits[1])
     assert_close(adapter.logits(episodes, 1e-4, [0, 1], together=2), logits, atol=0.01, rtol=0)
+
+
+@pytest.mark.parametrize("together", [1, 2])
+def test_half_precision_adapts_as_float32_does(network, images, together):
+    episodes = sample_episodes(images, SPEC, 2)
+    half, full = (
+        Adapter(network, images, precision).logits(episodes, 1e-3, [0, 4], together=together)
+        for precision in ("bfloat16", "float32")
+    )
+    assert (half[1] - full[1]).abs().max() < 0.2 * (full[1] - full[0]).abs().max()

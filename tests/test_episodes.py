@@ -67,7 +67,7 @@ def test_fewer_shots_keep_the_queries(images):
 def test_too_little_data_is_refused_by_name(images):
     with pytest.raises(UserError, match="Class 'c0' has 6 images, but a 3-way 2-shot .* needs 7"):
         sample_episodes(images, EpisodeSpec(3, 2, 5), 1)
-    with pytest.raises(UserError, match="needs 6 classes, but there are only 5"):
+    with pytest.raises(UserError, match="only 5 classes .* needs 6"):
         sample_episodes(images, EpisodeSpec(6, 1, 1), 1)
 
 

@@ -12,11 +12,20 @@ from fslib.data.images import ImageSet
 from fslib.data.store import decode_once, stamps
 from fslib.storage import digest
 
-SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif")
+SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff"),
+    *(".bmp", ".gif", ".heic", ".heif", ".avif"),
+)
 
 
 def _is_clutter(name: str) -> bool:
-    return name.startswith(".") or name == "__MACOSX"
+    return name.startswith(".") or name in ("__MACOSX", "@eaDir")
+
+
+def is_image(entry: os.DirEntry) -> bool:
+    """By its name. A link to nothing counts, so that it is reported and not passed over."""
+    named = entry.name.lower().endswith(SUFFIXES) and not _is_clutter(entry.name)
+    return named and (entry.is_file() or not os.path.exists(entry))
 
 
 def find_images(folder: str | os.PathLike, _inside: tuple[str, ...] = ()) -> list[str]:
@@ -26,11 +35,9 @@ def find_images(folder: str | os.PathLike, _inside: tuple[str, ...] = ()) -> lis
         return []
     found = []
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-        if _is_clutter(entry.name):
-            continue
-        if entry.is_dir():
+        if entry.is_dir() and not _is_clutter(entry.name):
             found += find_images(entry.path, (*_inside, real))
-        elif entry.name.lower().endswith(SUFFIXES):
+        elif is_image(entry):
             found.append(entry.path)
     return found
 

@@ -1,7 +1,7 @@
 """A set of labelled images, and how its pixels reach a device."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -60,6 +60,10 @@ class ImageSet:
         return self.labels.bincount(minlength=len(self.classes))
 
     @property
+    def counts_by_name(self) -> dict[str, int]:
+        return dict(zip(self.classes, self.counts.tolist(), strict=True))
+
+    @property
     def side(self) -> int:
         """The stored images' side in pixels."""
         return self.store.framing.size if isinstance(self.store, Files) else self.store.shape[1]
@@ -91,18 +95,7 @@ class ImageSet:
         return self.subset(rank < count), self.subset(rank >= count)
 
     def require(self, classes: int, images: int, purpose: str) -> None:
-        """Refuse, by name, unless there are ``classes`` classes and each has ``images`` images."""
-        if len(self.classes) < classes:
-            raise UserError(
-                f"{purpose} needs {classes} classes, but there are only {len(self.classes)}: "
-                f"{', '.join(self.classes)}."
-            )
-        fewest, smallest = self.counts.min(0)
-        if fewest < images:
-            raise UserError(
-                f"Class {self.classes[smallest]!r} has {int(fewest)} images, "
-                f"but {purpose[0].lower()}{purpose[1:]} needs {images} of each class."
-            )
+        require(self.counts_by_name, classes, images, purpose)
 
     def on(self, device: torch.device) -> "ImageSet":
         """Move the pixels to a GPU if they take under a quarter of its free memory."""
@@ -140,6 +133,21 @@ class ImageSet:
             if isinstance(pixels, UserError):
                 raise pixels
             yield pixels.to(device, non_blocking=on_gpu)
+
+
+def require(counts: Mapping[str, int], classes: int, images: int, purpose: str) -> None:
+    """Refuse, by name, unless there are ``classes`` classes and each has ``images`` images."""
+    if len(counts) < classes:
+        some = ", ".join(list(counts)[:5]) + ", ..." * (len(counts) > 5)
+        raise UserError(
+            f"There are only {len(counts)} classes ({some}), but {purpose} needs {classes}."
+        )
+    smallest = min(counts, key=counts.__getitem__)
+    if counts[smallest] < images:
+        raise UserError(
+            f"Class {smallest!r} has {counts[smallest]} image{'s' * (counts[smallest] != 1)}, "
+            f"but {purpose} needs {images} of each class."
+        )
 
 
 @dataclass
@@ -183,6 +191,6 @@ class Splits:
         """Set ``count`` images of each base class aside, to measure base-class accuracy."""
         if count == 0:
             return self
-        self.base.require(1, count + 1, f"Holding out {count} images")
+        self.base.require(1, count + 1, f"holding out {count} images")
         held_out, base = self.base.per_class(count)
         return replace(self, base=base, held_out=held_out)

@@ -153,7 +153,7 @@ def _plan(field: str, profile: Profile) -> Plan:
 def _check(field: str, study: Study) -> dict[str, str]:
     domain: Domain = getattr(study.profile, field)
     most = max(domain.ks, default=1)
-    study.dataset(domain.dataset).base.require(2, most, f"Base training with k={most}")
+    study.dataset(domain.dataset).base.require(2, most, f"base training with k={most}")
     return priors.check_domain(study, domain)
 
 

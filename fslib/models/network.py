@@ -111,8 +111,7 @@ class Network(nn.Module):
 
     def prepare(self, pixels: Tensor, crops: Tensor | None = None) -> Tensor:
         """From uint8 (images, height, width, 3) to the encoder's normalised input."""
-        with torch.autocast(self.device.type, enabled=False):
-            images = resized_crops(pixels.to(self.device), self.architecture.size, crops)
+        images = resized_crops(pixels.to(self.device), self.architecture.size, crops)
         return images.sub_(self.mean).div_(self.std).contiguous(memory_format=torch.channels_last)
 
     def forward(self, images: Tensor) -> Tensor:
@@ -140,18 +139,29 @@ class Network(nn.Module):
 
     def save(self, path: str | os.PathLike, half: bool = False) -> None:
         """Write a checkpoint for :func:`load_network`; ``half`` halves its size."""
+        checkpoints.write(Path(path), "network", self.pack(half))
+
+    def pack(self, half: bool = False) -> dict[str, Any]:
+        """The network as tensors and plain values."""
         weights = {
             name: (value.half() if half and value.ndim > 1 else value).cpu()
             for name, value in self.state_dict().items()
         }
-        content = {
+        return {
             "architecture": asdict(self.architecture),
             "classes": self.classes,
             "classifier": "cosine" if isinstance(self.classifier, CosineHead) else "linear",
             "metric": self.head.metric,
             "weights": weights,
         }
-        checkpoints.write(Path(path), "network", content)
+
+    @staticmethod
+    def unpack(saved: dict[str, Any]) -> "Network":
+        network = Architecture(**saved["architecture"]).build()
+        network = network.with_classifier(saved["classes"], saved["classifier"])
+        network.head = PrototypeHead(saved["metric"])
+        network.load_state_dict(saved["weights"])
+        return network
 
 
 def load_network(model: str | os.PathLike, size: int | None = None) -> Network:
@@ -162,11 +172,7 @@ def load_network(model: str | os.PathLike, size: int | None = None) -> Network:
     """
     path = Path(model).expanduser()
     if path.is_file() or path.suffix in (".pt", ".pth") or isinstance(model, os.PathLike):
-        saved = checkpoints.read(path, "network")
-        network = Architecture(**saved["architecture"]).build()
-        network = network.with_classifier(saved["classes"], saved["classifier"])
-        network.head = PrototypeHead(saved["metric"])
-        network.load_state_dict(saved["weights"])
+        network = Network.unpack(checkpoints.read(path, "network"))
     else:
         network = _pretrained(str(model))
     return network.at_size(size) if size else network

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import seaborn as sns
 import torch
 import torch.nn.functional as F
@@ -153,4 +154,38 @@ def bars(groups: Mapping[str, Tensor], xlabel: str, ylabel: str) -> Figure:
         ax.bar(range(len(heights)), heights.tolist(), color=PALETTE[0])
         ax.set(title=title, xlabel=xlabel, ylim=(0, 1), xticks=range(len(heights)))
     axes[0].set_ylabel(ylabel)
+    return figure
+
+
+@styled
+def confusion(counts: pd.DataFrame, most: int = 25) -> Figure:
+    """Where each class's queries went, in percent; of many classes, the ``most`` confused."""
+    shares = (100 * counts.div(counts.sum(axis=1), axis=0)).dropna()
+    worst = sorted(shares.index, key=lambda name: shares.at[name, name])[:most]
+    names = [name for name in shares.index if name in worst]
+    side = 3.4 + 0.16 * len(names)
+    figure, [[ax]] = panels(size=(side + 1.2, side))
+    cells = {"annot": len(names) <= 12, "fmt": ".0f", "cbar_kws": {"label": "% of the row"}}
+    ticks = [name if len(name) <= 32 else name[:31] + "…" for name in names]
+    shown = shares.loc[names, names].to_numpy()
+    sns.heatmap(
+        shown, vmin=0, vmax=100, cmap="Blues", xticklabels=False, yticklabels=False, ax=ax, **cells
+    )
+    ax.set_xticks(np.arange(len(names)) + 0.5, ticks, fontsize=8, rotation=45, ha="right")
+    ax.set_yticks(np.arange(len(names)) + 0.5, ticks, fontsize=8)
+    ax.set(xlabel="label given", ylabel="true class")
+    return figure
+
+
+@styled
+def threshold(groups: Mapping[str, Tensor], cut: float) -> Figure:
+    """Histograms of cosine similarities, and a line where they are to be divided."""
+    figure, [[ax]] = panels(size=(6.5, 2.8))
+    bins = np.histogram_bin_edges(torch.cat(list(groups.values())).cpu().numpy(), 25)
+    for i, (name, values) in enumerate(groups.items()):
+        colour = look(name, i)["color"]
+        sns.histplot(x=values.cpu().numpy(), bins=bins, color=colour, alpha=0.4, label=name, ax=ax)
+    ax.axvline(cut, color="0.2", linestyle=":")
+    ax.set(xlabel="cosine with the nearest prototype", ylabel="images")
+    ax.legend()
     return figure

@@ -23,7 +23,7 @@ def names(images: ImageSet) -> list[str]:
 def _image(ax: Any, pixels: Tensor, title: str = "") -> None:
     ax.imshow(pixels.cpu().numpy())
     ax.set(xticks=[], yticks=[])
-    ax.set_title(title, fontsize=8)
+    ax.set_title("\n".join(textwrap.fill(line, 18) for line in title.splitlines()), fontsize=8)
 
 
 def _row_label(ax: Any, text: str) -> None:
@@ -39,6 +39,18 @@ def classes(images: ImageSet, rows: int = 4, columns: int = 8) -> Figure:
         for ax, pixels in zip(row, images.pixels(members), strict=True):
             _image(ax, pixels)
         _row_label(row[0], name)
+    return figure
+
+
+@styled
+def contact_sheet(pixels: Tensor, titles: Sequence[str], columns: int = 6) -> Figure:
+    """Images in rows, each under its title."""
+    rows = -(-len(pixels) // columns)
+    figure, axes = panels(rows, columns, (7.5, 1.75 * rows))
+    for ax, image, title in zip(axes.flat, pixels, titles, strict=False):
+        _image(ax, image, title)
+    for ax in axes.flat[len(pixels) :]:
+        ax.set_axis_off()
     return figure
 
 

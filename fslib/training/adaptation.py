@@ -33,8 +33,6 @@ class Adapter:
         # Stored with channels last, so that gathered images are laid out for fast convolutions.
         self.inputs = encode(below, images, maps=True, precision=precision).movedim(1, -1)
         self.dtype = compute_dtype(self.device, precision)
-        if self.dtype == torch.float16:  # its gradients would need a loss scale for each task
-            self.dtype = torch.float32
         self.inputs = self.inputs.to(self.dtype).contiguous()
         self.start = {n: p.detach() for n, p in self.stage.named_parameters() if p.requires_grad}
         # The scale stays fixed: the one learned in base training, if there was any, or else 10.
@@ -89,13 +87,15 @@ class Adapter:
         }
         optimizer = torch.optim.Adam(weights.values(), lr, fused=True)
         labels = torch.arange(n, device=self.device) % spec.ways
-        inputs = self.inputs[index].movedim(-1, 2)  # (tasks, images, channels, h, w)
+        # vmap cannot autocast, and float16 gradients would need a loss scale for each task.
+        dtype = self.dtype if tasks == 1 and self.device.type == "cpu" else torch.float32
+        inputs = self.inputs[index].to(dtype).movedim(-1, 2)  # (tasks, images, channels, h, w)
 
         def stage(weights: dict[str, Tensor], inputs: Tensor) -> Tensor:
             return functional_call(self.stage, weights, inputs)
 
         def embed(part: slice) -> Tensor:
-            with autocast(self.device, self.dtype):
+            with autocast(self.device, dtype):
                 x = inputs[:, part]
                 maps = stage(weights, x[0])[None] if tasks == 1 else vmap(stage)(weights, x)
             return pool(maps.float(), None if attention is None else attention[index[:, part]])
