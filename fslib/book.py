@@ -43,7 +43,7 @@ def build(folder: Path, profile: str, data: Path | None, seed: int, device: str)
 
 
 def write_sources(folder: Path) -> None:
-    """Copy the notebooks and the book's sources into ``folder``, never over a file that is there."""
+    """Copy the notebooks and book sources into ``folder``, never over a file that is there."""
     for part in ("notebooks", "book"):
         for source in (PROJECT / part).rglob("*"):
             relative = source.relative_to(PROJECT)

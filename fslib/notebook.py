@@ -3,10 +3,13 @@
 import ast
 import difflib
 from dataclasses import dataclass
+from pathlib import Path
 
 from IPython import get_ipython
+from PIL import Image
 
 from fslib import UserError
+from fslib.data import ImageSet
 from fslib.devices import describe
 from fslib.experiments import Study, find, reproduce
 from fslib.models import Network, load_network
@@ -54,6 +57,19 @@ class Page:
         own = domain.prior == "classifier"
         network = self.network("Classifier-Baseline") if own else self.study.prior(domain.prior)
         return network.at_size(domain.size)
+
+    @staticmethod
+    def example_folders(images: ImageSet, root: Path) -> tuple[Path, Path]:
+        """Write a support folder of six classes, and queries of those and of a seventh."""
+        for label, name in enumerate(images.classes[:7]):
+            members = images.pixels(images.labels == label)[:20]
+            for i, pixels in enumerate(members):
+                is_support = i < 0.6 * len(members)
+                if not (is_support and label == 6):
+                    folder = root / "support" / name if is_support else root / "queries"
+                    folder.mkdir(parents=True, exist_ok=True)
+                    Image.fromarray(pixels.numpy()).save(folder / f"{i:02}{label}.png")
+        return root / "support", root / "queries"
 
 
 def start(

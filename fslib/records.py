@@ -97,7 +97,7 @@ class Record:
         return (folder / f"{id}.csv").exists()
 
     def save(self) -> None:
-        """The table goes last, so an interruption never leaves it with a cell that has no scores."""
+        """The table goes last, so an interruption never leaves it a cell without scores."""
         path = self.folder / self.id
         with replacing(path.with_suffix(".npz")) as scratch:
             np.savez_compressed(scratch, **self.arrays)  # type: ignore[arg-type]

@@ -126,7 +126,8 @@ def test_look_alike_letters_are_dropped():
 def test_letters_repeat_and_their_masks_mark_the_ink():
     (pixels, _, _, masks), again = (_generate("letters", (3,), (40,))[0] for _ in range(2))
     assert torch.equal(pixels, again[0])
-    assert pixels[masks].float().mean() > pixels[~masks].float().mean() + 40
+    contrast = (pixels.float().mean(-1) - 128).abs()
+    assert contrast[masks].mean() > contrast[~masks].mean() + 40
 
 
 def test_a_real_data_set_without_a_folder_says_how_to_get_it():

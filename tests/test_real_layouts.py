@@ -38,7 +38,7 @@ def test_a_download_is_checked_and_fetched_once(server, tmp_path):
 @pytest.mark.parametrize(
     "served",
     [b"<html>Quota exceeded</html>", BODY[:1000], BODY[::-1], None],
-    ids="page half wrong absent".split(),
+    ids=["page", "half", "wrong", "absent"],
 )
 def test_a_bad_download_is_refused_with_advice_and_not_kept(served, server, tmp_path):
     download = offer(server, "file.bin", BODY)

@@ -19,7 +19,7 @@ class Download:
         return self.url.rpartition("/")[2]
 
     def fetch(self, folder: Path) -> Path:
-        """The file in ``folder``, downloaded if it is not there. One put there by hand is trusted."""
+        """The file in ``folder``, downloaded if need be. One put there by hand is trusted."""
         path = folder / self.name
         if path.exists():
             return path

@@ -47,8 +47,8 @@ def find_classes(
 ) -> dict[str, list[str]]:
     """Each class's image files: of every sub-folder, or of those that ``classes`` names."""
     root = Path(folder).expanduser().absolute()
-    if not root.is_dir():
-        raise UserError(f"There is no folder at {folder}.")
+    if folder == "" or not root.is_dir():
+        raise UserError(f"There is no folder at {os.fspath(folder)!r}.")
     if classes is None:
         classes = sorted(p.name for p in root.iterdir() if p.is_dir() and not _is_clutter(p.name))
     if not classes:

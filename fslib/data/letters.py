@@ -115,11 +115,11 @@ def _draw(
         return F.interpolate(uniform(-1, 1, channels, cells, cells), SIDE, mode="bicubic")
 
     # The map from each output pixel to a point of the glyph: turn, stretch, move and wobble.
-    angle, size = uniform(-0.6, 0.6), uniform(0.42, 0.6, 1, 1) * uniform(0.87, 1.15, 2, 1)
+    angle, size = uniform(-0.4, 0.4), uniform(0.42, 0.6, 1, 1) * uniform(0.87, 1.15, 2, 1)
     turn = torch.stack([angle.cos(), -angle.sin(), angle.sin(), angle.cos()], 1).view(-1, 2, 2)
     affine = torch.cat([turn / size, turn / size @ uniform(-0.36, 0.36, 2, 1)], 2)
     grid = F.affine_grid(affine, [count, 1, SIDE, SIDE], align_corners=False)
-    grid += 0.22 * noise(2, 5).movedim(1, -1)
+    grid += 0.18 * noise(2, 5).movedim(1, -1)
     typeface = torch.randint(len(glyphs), (count,), generator=generator)
     ink = F.grid_sample(glyphs[typeface], grid, align_corners=False)
 
@@ -127,7 +127,8 @@ def _draw(
     direction, phase = uniform(0, torch.pi, 1, 1, 1), uniform(0, 2 * torch.pi, 1, 1, 1)
     along = direction.cos() * axis + direction.sin() * axis[:, None]
     stripes = torch.sin(uniform(0.6, 1.8, 1, 1, 1) * along + phase + 1.5 * noise(1, 4))
-    clutter = uniform(0.02, 0.16, 3, 1, 1) * stripes + uniform(0.02, 0.14, 1, 1, 1) * noise(3, 12)
-    ground = uniform(0.15, 0.45, 3, 1, 1) + 0.1 * noise(3, 2) + texture * clutter
-    picture = torch.lerp(ground, uniform(0.45, 1, 3, 1, 1), ink)
+    clutter = uniform(0.02, 0.12, 3, 1, 1) * stripes + uniform(0.02, 0.1, 1, 1, 1) * noise(3, 12)
+    ground = uniform(0.4, 0.6, 3, 1, 1) + 0.1 * noise(3, 2) + texture * clutter
+    colour = 0.5 + uniform(-1, 1, 1, 1, 1).sign() * uniform(0.3, 0.5, 3, 1, 1)  # light or dark
+    picture = torch.lerp(ground, colour, ink)
     return (255 * picture.clamp(0, 1)).byte().movedim(1, -1).contiguous(), ink[:, 0] > 0.3

@@ -32,7 +32,7 @@ def prototypes(support: Tensor, labels: Tensor, ways: int) -> Tensor:
 
 
 class CosineHead(nn.Module):
-    """A classifier that learns a direction for each class and one scale (Lifchitz et al., Eq. 2)."""
+    """A classifier with a direction for each class, and one scale (Lifchitz et al., Eq. 2)."""
 
     def __init__(self, dim: int, classes: int, scale: float = 10.0) -> None:
         super().__init__()

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from fslib import UserError, checkpoints
-from fslib.data.lists import class_list
 from fslib.data.downloads import Download
+from fslib.data.lists import class_list
 from fslib.models.network import Architecture, Network
 
 WEIGHTS = Download(

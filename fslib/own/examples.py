@@ -25,7 +25,7 @@ Model = Network | str | os.PathLike
 def open_model(
     model: Model = DEFAULT_MODEL, size: int | None = None, device: str = "auto"
 ) -> Network:
-    """A timm name or a checkpoint's path as a network on ``device``; a network stays where it is."""
+    """A timm name or a checkpoint's path as a network on ``device``. A network is not moved."""
     if isinstance(model, Network):
         return model.at_size(size) if size else model
     found = find_device(device)

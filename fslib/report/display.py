@@ -1,4 +1,4 @@
-"""Putting figures, tables, computed sentences and explorers on a page, in Jupyter and on the site."""
+"""Putting figures, tables, computed sentences and explorers on a page."""
 
 import base64
 import io

@@ -91,7 +91,7 @@ def metatrain(
     seed: int = 0,
     precision: str = "auto",
 ) -> Run:
-    """Train a copy of ``start`` on base-class episodes: the Meta-Baseline, if it was pre-trained."""
+    """Train a copy of ``start`` on base-class episodes: after pre-training, the Meta-Baseline."""
     spec.check(data.base)
     network = start.with_classifier(())
     network.head = PrototypeHead(metric).to(network.device)

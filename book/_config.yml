@@ -1,0 +1,18 @@
+title: Few-Shot Image Classification
+author: the fslib authors
+copyright: "2027"
+only_build_toc_files: true
+execute:
+  execute_notebooks: "off" # papermill has run them
+  stderr_output: remove
+parse:
+  myst_enable_extensions: [colon_fence, dollarmath]
+sphinx:
+  extra_extensions: [sphinx-mathjax-offline]
+  config:
+    myst_heading_anchors: 3
+    nb_render_markdown_format: myst
+    nb_merge_streams: true
+    html_theme_options:
+      navbar_persistent: [] # or the search button appears twice
+      use_download_button: false

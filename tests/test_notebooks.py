@@ -1,0 +1,96 @@
+"""The chapters through papermill, and the site that they make."""
+
+import base64
+import json
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+from conftest import write_image
+
+from fslib.storage import PROJECT
+
+NOTEBOOKS = sorted((PROJECT / "notebooks").glob("*.ipynb"))
+
+
+def run(notebook, folder, **parameters):
+    import papermill  # here, so that the GPU tests can be collected without it
+
+    return papermill.execute_notebook(
+        notebook, folder / "out.ipynb", parameters, progress_bar=False
+    )
+
+
+def build(folder):
+    words = [sys.executable, "-m", "fslib", "book", folder, "--profile", "smoke"]
+    return subprocess.run(words, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda path: path.stem)
+def test_a_chapter_runs_alone_from_an_empty_cache(notebook, tmp_path, cache):
+    stored = json.loads(notebook.read_text(encoding="utf-8"))["cells"]
+    assert not any(cell.get("outputs") for cell in stored)
+    assert sum("hide-cell" in cell["metadata"].get("tags", []) for cell in stored) >= 3  # solutions
+    page = run(notebook, tmp_path, profile="smoke", seed=1, device="cpu", data="")
+    outputs = [output for cell in page.cells for output in cell.get("outputs", [])]
+    assert "`smoke` profile with seed 1" in outputs[0].data["text/markdown"]
+    assert [output.text for output in outputs if output.get("name") == "stderr"] == []
+    assert not re.search(
+        r"\bnan\b", " ".join(o.get("data", {}).get("text/markdown", "") for o in outputs)
+    )
+
+
+@pytest.mark.parametrize(
+    "parameters, message",
+    [
+        ({"proflie": "smoke"}, "no parameter 'proflie': did you mean profile"),
+        ({"profile": "labtop"}, "no profile 'labtop'"),
+        ({"profile": "laptop"}, "needs a data folder"),
+        ({"seed": "one"}, "seed must be a whole number"),
+        ({"recompute": "meta-table-99"}, "no experiment"),
+    ],
+)
+def test_a_bad_parameter_is_refused_before_any_training(parameters, message, tmp_path, cache):
+    from papermill import PapermillExecutionError
+
+    with pytest.raises(PapermillExecutionError, match=message):
+        run(NOTEBOOKS[1], tmp_path, **parameters)
+    assert not (cache / "runs").exists()
+
+
+def test_the_last_chapter_trains_on_and_labels_a_users_folders(tmp_path, network):
+    for i in range(24):
+        write_image(tmp_path / "base" / f"b{i % 4}" / f"{i}.png", (9 * i, 40 * (i % 4), 0))
+        write_image(
+            tmp_path / "support" / f"${i % 2}^$ <i>" / f"{i}.png", (i, 0, 200 * (i % 2) + 9)
+        )
+    write_image(tmp_path / "queries" / "good.png")
+    (tmp_path / "queries" / "bad.png").write_text("no image")
+    network.save(tmp_path / "model.pt")
+    names = {name: str(tmp_path / name) for name in ("base", "support", "queries")}
+    options = {"model": str(tmp_path / "model.pt"), "stages": "pretrain meta", "epochs": 1}
+    page = run(NOTEBOOKS[-1], tmp_path, profile="smoke", **names, **options)
+    shown = json.dumps([cell.get("outputs") for cell in page.cells])
+    assert "meta: kept epoch" in shown and "1 queries could not be read" in shown
+    assert "$0^$ &lt;i&gt;" in shown and "<i>" not in shown
+
+
+def test_the_site_builds_cleanly_elsewhere_and_a_failing_cell_fails_it(tmp_path):
+    built = build(tmp_path)
+    assert built.returncode == 0 and built.stderr == "", built.stderr
+    for notebook in NOTEBOOKS:
+        html = (tmp_path / "book/_build/html/chapters" / f"{notebook.stem}.html").read_text("utf-8")
+        pictures = re.findall(r'<img src="data:image/webp;base64,([^"]+)" alt="[^"]+"', html)
+        assert pictures and all(base64.b64decode(p)[8:12] == b"WEBP" for p in pictures)
+        assert str(tmp_path.parent) not in html and str(PROJECT) not in html
+        assert not re.search(r'<(script|link)[^>]+(src|href)="https?:', html)
+
+    first = tmp_path / "notebooks" / NOTEBOOKS[0].name
+    first.write_text(first.read_text("utf-8").replace("import torch\\n", "1 / 0\\n", 1), "utf-8")
+    shutil.copy(first, tmp_path / "edited")
+    failed = build(tmp_path)
+    assert failed.returncode == 1 and f"{first.name} failed with ZeroDivisionError" in failed.stderr
+    assert first.read_bytes() == (tmp_path / "edited").read_bytes()
+    assert not (tmp_path / "book" / "chapters" / NOTEBOOKS[1].name).exists()
