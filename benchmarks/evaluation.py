@@ -64,7 +64,7 @@ def from_files(bench: Bench) -> list[Row]:
     task_loader = peers.task_loader(dataset, device, tasks)
 
     images, index = load_folder(bench.folder, 84), torch.arange(0, len(dataset), 200)
-    check = DataLoader(Subset(dataset, index.tolist()), batch_size=len(index))
+    check: DataLoader = DataLoader(Subset(dataset, index.tolist()), batch_size=len(index))
     theirs = torch.stack(list(predict_embeddings(check, backbone, str(device)).embedding))
     similarity = F.cosine_similarity(encode(network, images.subset(index)).cpu(), theirs.cpu())
     agree("the embeddings", 1 - float(similarity.min()), 1e-3)

@@ -35,6 +35,14 @@ labels = torch.arange(12_000) % 100
 images = ImageSet.from_tensors(torch.zeros(12_000, 1, 1, 3).byte(), labels, map(str, range(100)))
 features = torch.randn(12_000, 512)
 """
+CLASSIFIER = """
+import os, torch
+from fslib.models import Architecture
+from fslib.own import FewShotClassifier, write_csv
+network = Architecture("convnet4", 224, width=4).build()
+fitted = FewShotClassifier(network, ("a", "b"), network(torch.randn(2, 3, 224, 224)).detach())
+nowhere = open(os.devnull, "w")
+"""
 
 
 def _row(name: str, seconds: float, megabytes: float | None = None) -> Row:
@@ -105,6 +113,10 @@ def main() -> None:
                 f"score(features, sample_episodes(images, EpisodeSpec({ways}, {shots}), {count}))"
             )
             rows.append(_inside(f"{count:,} {ways}-way {shots}-shot episodes", FEATURES, work))
+        for count in (1000, 10_000):
+            work = f"write_csv(fitted.predict({str(_tree(Path(scratch), count))!r}), nowhere)"
+            name = f"Labelling {count:,} queries at 224 px with a tiny encoder"
+            rows.append(_inside(name, CLASSIFIER, work))
     publish("scaling", rows, _columns)
 
 

@@ -64,7 +64,7 @@ def _run(notebook: Path, output: Path, parameters: dict[str, object]) -> None:
             parameters,
             progress_bar=False,
             request_save_on_cell_execute=False,
-            extra_arguments=["--IPKernelApp.log_level=ERROR"],
+            extra_arguments=["--IPKernelApp.log_level=CRITICAL"],
         )
     except papermill.PapermillExecutionError as error:
         raise UserError(

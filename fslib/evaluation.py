@@ -71,14 +71,16 @@ def predict(features: Tensor, episodes: Episodes, head: Head | None = None) -> T
     device, spec, dim = features.device, episodes.spec, features.shape[1]
     head = head or PrototypeHead().to(device)
     labels = spec.labels[: spec.support].to(device)
-    numbers = 2**20 if device.type == "cpu" else 2**26  # gathered at a time
+    numbers = 2**20 if device.type == "cpu" else 2**26  # at a time, into one reused buffer
     block = max(1, numbers // (episodes.index.shape[1] * dim))
+    gathered = features.new_empty(min(block, len(episodes)) * episodes.index.shape[1], dim)
     kind = torch.uint8 if spec.ways <= 256 else torch.int32
     guesses = torch.empty(episodes.queries.shape, dtype=kind, device=device)
     for index, out in zip(
         episodes.index.to(device).split(block), guesses.split(block), strict=True
     ):
-        tasks = features.index_select(0, index.flatten()).view(*index.shape, dim)
+        torch.index_select(features, 0, index.flatten(), out=gathered[: index.numel()])
+        tasks = gathered[: index.numel()].view(*index.shape, dim)
         support, queries = tasks[:, : spec.support], tasks[:, spec.support :]
         out.copy_(head(support, labels, queries, spec.ways).max(-1).indices)
     return guesses.cpu()

@@ -34,7 +34,7 @@ def find_images(folder: str | os.PathLike, _inside: tuple[str, ...] = ()) -> lis
     if real in _inside:  # a link back to a folder above
         return []
     found = []
-    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+    for entry in sorted(os.scandir(str(folder)), key=lambda entry: entry.name):
         if entry.is_dir() and not _is_clutter(entry.name):
             found += find_images(entry.path, (*_inside, real))
         elif is_image(entry):

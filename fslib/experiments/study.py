@@ -103,7 +103,8 @@ class Study:
             return self.classifier_baseline().network
         if name in DATASETS:
             start = profile.prior_model.build(self.seed).to(self.device)
-            options = self._options(1, False) | {"monitor": profile.monitor}
+            options = self._options(1, False)
+            options["monitor"] = profile.monitor  # it has no curves to draw
             self.runs["Prior"] = pretrain(
                 start, self.dataset(name), profile.prior_recipe, **options
             )

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -58,15 +59,13 @@ def train_on(
     spec = replace(spec, queries=min(spec.queries, 5))  # so that a step fits a laptop at 224 px
     meta = Recipe(epochs, 2, 0.001 if lr is None else lr, 20, freeze_bn=not from_scratch, chunk=1)
     whole = replace(meta, batch=64, steps=0, schedule="one-cycle", min_area=0.6, chunk=32)
-    recipes = {
-        "meta": meta,
-        "pretrain": replace(whole, lr=0.1) if from_scratch and not lr else whole,
-    }
+    if from_scratch and lr is None:
+        whole = replace(whole, lr=0.1)
+    options: dict[str, Any] = {"spec": spec, "monitor": Monitor(400, 40), "seed": seed}
     runs = {}
-    for name, stage in zip(STAGES, (pretrain, metatrain), strict=True):
-        if name in stages:
-            runs[name] = stage(
-                start, data, recipes[name], spec=spec, monitor=Monitor(400, 40), seed=seed
-            )
-            start = runs[name].network
+    if "pretrain" in stages:
+        runs["pretrain"] = pretrain(start, data, whole, **options)
+        start = runs["pretrain"].network
+    if "meta" in stages:
+        runs["meta"] = metatrain(start, data, meta, **options)
     return runs

@@ -48,7 +48,9 @@ def _quoted(rows: pd.DataFrame) -> str:
 
 def comparison(record: Record, **where: object) -> pd.DataFrame:
     """Our test cells, their paired gain over the first row, and the paper's cells."""
-    paper, rows, first = published(record.id), {}, {}
+    paper = published(record.id)
+    rows: dict[str, dict[tuple[str, str], str]] = {}
+    first: dict[int, Scores] = {}
     cells = record.select(split="test", **where).drop_duplicates(["method", "setting", "shot"])
     for cell in cells.sort_values("shot", kind="stable").itertuples():
         key = {"method": cell.method, "setting": cell.setting, "shot": cell.shot}

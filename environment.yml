@@ -1,0 +1,32 @@
+name: fslib
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python>=3.11.4
+  - pip
+  - pytorch>=2.6
+  - torchvision>=0.21
+  - timm>=1.0.15
+  - accelerate>=1.0
+  - filelock>=3.13
+  - matplotlib-base>=3.8
+  - numpy>=2.0
+  - pandas>=2.2
+  - pillow>=11.3
+  - pillow-heif>=0.18
+  - platformdirs>=4
+  - scikit-image>=0.23
+  - seaborn>=0.13
+  - tqdm>=4.66
+  - typer>=0.15
+  - ipykernel>=6.29
+  - ipywidgets>=8
+  - jupyter-book>=1.0.4,<2
+  - jupyterlab>=4
+  - papermill>=2.6
+  - pytest>=8
+  - scipy>=1.11
+  - pip:
+      - gdown>=7
+      - sphinx-mathjax-offline>=0.0.2
