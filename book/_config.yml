@@ -8,8 +8,16 @@ execute:
 parse:
   myst_enable_extensions: [colon_fence, dollarmath]
 sphinx:
-  extra_extensions: [sphinx-mathjax-offline]
   config:
+    # Jupyter Book's own list has sphinx_thebe, whose script fails on every page.
+    extensions:
+      - jupyter_book
+      - myst_nb
+      - sphinx_book_theme
+      - sphinx_copybutton
+      - sphinx_external_toc
+      - sphinx_togglebutton
+      - sphinx-mathjax-offline
     myst_heading_anchors: 3
     nb_render_markdown_format: myst
     nb_merge_streams: true

@@ -120,6 +120,7 @@ def reproduce(
     ] = False,
 ) -> None:
     """Run the papers' experiments, and print the results beside the published ones."""
+    from fslib.data.catalogue import check_obtainable
     from fslib.experiments import EXPERIMENTS, Study, find
     from fslib.experiments.forecast import forecast
     from fslib.report.tables import as_text
@@ -135,7 +136,11 @@ def reproduce(
     if dry_run:
         print(forecast(experiments, study))
         return
-    # Open them all first: a fault in the last one's inputs should not wait for the first to train.
+    # Check them all first: a fault in the last one's inputs should not wait for the first to train.
+    for name in (
+        name for experiment in experiments for name in experiment.plan(study.profile).data
+    ):
+        check_obtainable(name, study.data)
     for sheet in [experiment.open(study, out, replace) for experiment in experiments]:
         record = sheet.complete()
         if sheet.is_writer:

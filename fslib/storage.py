@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
+
 from fslib import UserError
 
 # The folder that holds notebooks/, book/ and results/: inside a wheel, or else the checkout.
@@ -56,6 +58,12 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def locked(folder: Path) -> FileLock:
+    """A lock that one process at a time can hold, and that a killed one lets go of."""
+    folder.mkdir(parents=True, exist_ok=True)
+    return FileLock(folder / "lock")
 
 
 def check_writable(path: Path) -> None:

@@ -315,3 +315,11 @@ def test_each_committed_record_is_current_and_names_its_stand_ins(id):
         assert len(record.select(split="test")) == 44 and "standing in" in origin(record)
     record.about["numerics"] = 0
     assert "OUTDATED" in origin(record)
+
+
+def test_data_that_must_be_fetched_by_hand_is_missed_before_anything_downloads(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr("fslib.data.downloads.Download.fetch", None)
+    with pytest.raises(UserError, match="needs registration"):
+        command("all", "--profile", "paper", "--data", tmp_path)

@@ -32,7 +32,7 @@ def test_the_gpu_gives_the_cpus_embeddings_and_scores(network, splits):
 
 def test_streamed_images_equal_resident_ones(splits):
     batches, resident = torch.randperm(len(splits.base)).split(16), splits.base.on(GPU)
-    assert resident.store.is_cuda
+    assert resident.store.is_cuda and resident.fingerprint == splits.base.fingerprint
     assert_close(list(splits.base.stream(batches, GPU)), list(resident.stream(batches, GPU)))
 
 

@@ -94,3 +94,13 @@ def test_the_site_builds_cleanly_elsewhere_and_a_failing_cell_fails_it(tmp_path)
     assert failed.returncode == 1 and f"{first.name} failed with ZeroDivisionError" in failed.stderr
     assert first.read_bytes() == (tmp_path / "edited").read_bytes()
     assert not (tmp_path / "book" / "chapters" / NOTEBOOKS[1].name).exists()
+
+
+def test_the_last_chapter_copes_with_one_example_a_class(tmp_path, network):
+    for i in range(2):
+        write_image(tmp_path / "support" / str(i) / "only.png", (200 * i, 9, 9))
+    network.save(tmp_path / "model.pt")
+    paths = {"support": str(tmp_path / "support"), "model": str(tmp_path / "model.pt")}
+    page = run(NOTEBOOKS[-1], tmp_path, profile="smoke", **paths)
+    shown = json.dumps([cell.get("outputs") for cell in page.cells])
+    assert "accuracy cannot be measured" in shown and "1/only.png" in shown

@@ -10,6 +10,7 @@ from fslib.data.cub import cub, cub_uncropped
 from fslib.data.images import Splits
 from fslib.data.letters import letters
 from fslib.data.mini_imagenet import mini_imagenet, mini_imagenet_224, modified
+from fslib.storage import cache_folder, locked
 
 
 @dataclass(frozen=True)
@@ -19,11 +20,13 @@ class Source:
     Attributes:
         base_images: about how many there are to train on, for estimates of running time.
         found_at: what the data folder holds if it has the data set; nothing for embedded ones.
+        by_hand: how to get it, if it cannot be downloaded.
     """
 
     load: Callable[[Path], Splits]
     base_images: int
     found_at: tuple[str, ...] = ()
+    by_hand: str = ""
 
     def is_in(self, root: Path | None) -> bool:
         return not self.found_at or any(root and (root / name).exists() for name in self.found_at)
@@ -36,6 +39,9 @@ def _embedded(kind: str, classes: tuple[int, int, int], images: tuple[int, int, 
 _CUB = ("CUB_200_2011", "CUB_200_2011.tgz")
 _MINI = ("mini-imagenet", "mini-imagenet-cache-train.pkl")
 _CIFAR = ("cifar100", "cifar-100-python", "cifar-100-python.tar.gz")
+_REGISTER = (
+    "ILSVRC-2012 needs registration at image-net.org; put or link it as ilsvrc/train/<wnid>/"
+)
 DATASETS = {
     "letters": _embedded("letters", (60, 30, 50), (180, 60, 60)),
     "smooth-letters": _embedded("smooth letters", (100, 10, 10), (80, 40, 40)),
@@ -43,9 +49,9 @@ DATASETS = {
     "tiny-smooth-letters": _embedded("smooth letters", (8, 5, 5), (12, 12, 12)),
     "mini-imagenet": Source(mini_imagenet, 38_400, _MINI),
     "modified-mini-imagenet": Source(lambda root: modified(mini_imagenet(root)), 36_600, _MINI),
-    "mini-imagenet-224": Source(mini_imagenet_224, 38_400, ("ilsvrc",)),
+    "mini-imagenet-224": Source(mini_imagenet_224, 38_400, ("ilsvrc",), _REGISTER),
     "modified-mini-imagenet-224": Source(
-        lambda root: modified(mini_imagenet_224(root)), 36_600, ("ilsvrc",)
+        lambda root: modified(mini_imagenet_224(root)), 36_600, ("ilsvrc",), _REGISTER
     ),
     "cub": Source(lambda root: cub(root, 224, subset=False), 5_900, _CUB),
     "cub-subset": Source(lambda root: cub(root, 96, subset=True), 2_700, ("cub", *_CUB)),
@@ -60,11 +66,21 @@ def source(name: str) -> Source:
     return DATASETS[name]
 
 
-def load_dataset(name: str, root: Path | None = None) -> Splits:
-    """A data set's splits, from the data folder ``root``; one missing there is downloaded."""
-    if root is None and source(name).found_at:
+def check_obtainable(name: str, root: Path | None) -> None:
+    """Refuse a data set that is missing and cannot be downloaded."""
+    if source(name).is_in(root):
+        return
+    if root is None:
         raise UserError(
             f"The data set {name} needs a data folder: name one with --data, the data parameter "
             "or FSLIB_DATA, and any public data set that it lacks will be downloaded into it."
         )
-    return source(name).load(root or Path())
+    if source(name).by_hand:
+        raise UserError(f"{root} lacks the data set {name}: {source(name).by_hand}.")
+
+
+def load_dataset(name: str, root: Path | None = None) -> Splits:
+    """A data set's splits, from the data folder ``root``; one missing there is downloaded."""
+    check_obtainable(name, root)
+    with locked(cache_folder()):  # of several processes, one downloads and decodes
+        return source(name).load(root or Path())

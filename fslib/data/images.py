@@ -103,8 +103,10 @@ class ImageSet:
             return self
         if len(self) * self.store[0].numel() > torch.cuda.mem_get_info(device)[0] / 4:
             return self
-        rows = torch.arange(len(self))
-        return replace(self, store=self.pixels().to(device), rows=rows, source=self.fingerprint)
+        pixels, rows = self.pixels().to(device), torch.arange(len(self))
+        moved = ImageSet(pixels, rows, self.labels, self.classes, self.fingerprint)
+        vars(moved)["fingerprint"] = self.fingerprint  # the same images, wherever they are kept
+        return moved
 
     def stream(self, batches: Sequence[Tensor], device: torch.device) -> Iterator[Tensor]:
         """Yield the pixels of each batch of positions on ``device``.

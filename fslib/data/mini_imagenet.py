@@ -45,11 +45,6 @@ def mini_imagenet_224(root: Path) -> Splits:
     the 84 px release is not shipped, so the classes are the same but the images may not be.
     """
     folder, listed, parts = root / "ilsvrc" / "train", class_list("mini_imagenet"), []
-    if not folder.is_dir():
-        raise UserError(
-            f"miniImageNet at 224 px is made from ILSVRC-2012, which needs registration at "
-            f"image-net.org: put or link its training images at {folder}/<wnid>/."
-        )
     found = [find_classes(folder, listed.wnid[listed.split == s].tolist()) for s in SPLITS]
     for files in found:
         parts.append(load_files({c: paths[:PER_CLASS] for c, paths in files.items()}, Framing(224)))

@@ -1,6 +1,7 @@
 """The spatial-attention paper's maps: Figure 1, its rivals, and the overlap analysis (Table 3)."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -96,7 +97,7 @@ def _figure_plan(profile: Profile) -> Plan:
     plan = priors.domain_plan(
         profile, "birds", images, "attention_tasks", "temperatures", "located"
     )
-    return Plan(plan.settings, (*plan.data, profile.located), plan.work)
+    return replace(plan, data=(*plan.data, profile.located))
 
 
 @torch.no_grad()

@@ -32,11 +32,13 @@ class Plan:
         settings: the profile's fields that it reads.
         data: the data sets that it reads.
         work: about how many images each architecture trains on; encoding one counts a third.
+        files: any other files that it reads from the data folder.
     """
 
     settings: tuple[str, ...]
     data: tuple[str, ...]
     work: tuple[tuple[Architecture, float], ...]
+    files: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -113,7 +115,7 @@ class Sheet:
     @property
     def is_empty(self) -> bool:
         """Whether this seed has no cell yet."""
-        return self.study.seed not in self.record.about.get("seeds", [])
+        return all(row["seed"] != self.study.seed for row in self.record.rows)
 
     def chose(self, what: str, choice: dict[str, float]) -> None:
         """Note what the validation classes chose."""

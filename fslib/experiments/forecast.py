@@ -28,14 +28,14 @@ def forecast(experiments: Sequence[Experiment], study: Study) -> str:
         lines.append(f"  {id:20}about {span}")
     if len(plans) > 1:
         lines.append("Experiments share trained networks, so together they take less than the sum.")
+    action = f"a run downloads it into {study.data}" if study.data else "name a --data folder"
     for name in dict.fromkeys(name for plan in plans.values() for name in plan.data):
-        if not source(name).is_in(study.data):
-            action = (
-                f"a run downloads it into {study.data}" if study.data else "name a --data folder"
-            )
-            lines.append(
-                f"Missing data: {name} (no {' or '.join(source(name).found_at)}); {action}."
-            )
+        if not (data := source(name)).is_in(study.data):
+            absent = " or ".join(data.found_at)
+            lines.append(f"Missing data: {name} (no {absent}); {data.by_hand or action}.")
+    for name in dict.fromkeys(name for plan in plans.values() for name in plan.files):
+        if not (study.data and (study.data / name).exists()):
+            lines.append(f"Missing data: {name}; {action}.")
     return "\n".join(lines)
 
 

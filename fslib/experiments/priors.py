@@ -1,5 +1,6 @@
 """What the attention experiments share: planning for a prior, naming it, and its episodes."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from fslib.data import ImageSet
@@ -8,7 +9,7 @@ from fslib.episodes import Episodes, sample_episodes
 from fslib.experiments.experiment import Plan, Sheet
 from fslib.experiments.meta import PRETRAINING, SHOTS, check_training, pretraining_work
 from fslib.experiments.study import Study
-from fslib.models import Architecture, Network
+from fslib.models import Architecture, Network, places
 from fslib.profiles import Domain, Profile
 
 # The paper's names for the rows that start from the prior, and from random weights.
@@ -23,7 +24,7 @@ def prior_plan(profile: Profile, prior: str, *settings: str) -> Plan:
         work = profile.prior_recipe.epochs * source(prior).base_images
         fields = ("prior_model", "prior_recipe", *settings)
         return Plan(fields, (prior,), ((profile.prior_model, work),))
-    return Plan(settings, (), ())
+    return Plan(settings, (), (), (places.WEIGHTS.name,) if prior == "places365" else ())
 
 
 def domain_plan(profile: Profile, field: str, images: float, *settings: str) -> Plan:
@@ -32,7 +33,7 @@ def domain_plan(profile: Profile, field: str, images: float, *settings: str) -> 
     plan = prior_plan(profile, domain.prior, field, *settings)
     model = plan.work[0][0] if plan.work else Architecture("resnet18", 224)
     work = (model, images * (domain.size / model.size) ** 2)
-    return Plan(plan.settings, (*plan.data, domain.dataset), (*plan.work, work))
+    return replace(plan, data=(*plan.data, domain.dataset), work=(*plan.work, work))
 
 
 def check_prior(study: Study, prior: str) -> dict[str, str]:

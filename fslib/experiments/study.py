@@ -14,6 +14,7 @@ from fslib.data.catalogue import DATASETS, load_dataset
 from fslib.devices import compute_dtype, find_device
 from fslib.models import Network, load_network, places
 from fslib.profiles import Profile, get_profile
+from fslib.storage import cache_folder, locked
 from fslib.training import Monitor, Run, metatrain, pretrain
 
 
@@ -112,7 +113,8 @@ class Study:
         if name == "places365":
             if self.data is None:
                 raise UserError("The Places365 prior needs a data folder: name one with --data.")
-            name = str(places.WEIGHTS.fetch(self.data))
+            with locked(cache_folder()):
+                name = str(places.WEIGHTS.fetch(self.data))
         network = places.load_places(Path(name)) if name.endswith(".tar") else load_network(name)
         if network.classifier is None:
             raise UserError(f"{name} has no classifier, so it cannot serve as a prior.")

@@ -119,11 +119,11 @@ def embeddings(features: Mapping[str, Tensor], labels: Tensor, names: Sequence[s
         unit = F.normalize(vectors.cpu(), dim=1)
         unit -= unit.mean(0)
         points = unit @ torch.linalg.svd(unit, full_matrices=False).Vh[:2].T
-        for label in labels.unique().tolist():
-            style = look("", label) | {"s": 12, "alpha": 0.7, "label": names[label]}
+        for i, label in enumerate(labels.unique().tolist()):
+            style = look("", i) | {"s": 12, "alpha": 0.7, "label": names[label]}
             ax.scatter(*points[labels == label].numpy().T, **style)
         ax.set(title=title, xticks=[], yticks=[], xlabel="component 1", ylabel="component 2")
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
     return figure
 
 

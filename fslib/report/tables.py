@@ -84,10 +84,13 @@ def legend(record: Record, **where: object) -> str:
     """How to read :func:`comparison`."""
     cells = record.select(split="test", **where)
     counts = " or ".join(f"{count:,}" for count in cells.episodes.unique())
-    return (
-        f"{cells.way.iloc[0]}-way accuracy (%) on test classes, with 95% intervals over {counts} "
-        "episodes; 'gain' is the paired difference from the first row, and 'paper' is quoted."
-    )
+    text = f"{cells.way.iloc[0]}-way accuracy (%) on test classes, with 95% intervals over {counts}"
+    text += " episodes."
+    if len(cells) > cells.shot.nunique():
+        text += " 'gain' is the paired difference from the first row."
+    if len(published(record.id)):
+        text += f" 'paper' is quoted, and is for {published(record.id).dataset.iloc[0]}."
+    return text
 
 
 def overlap(record: Record) -> pd.DataFrame:

@@ -14,7 +14,6 @@ import numpy as np
 import pandas as pd
 import torch
 from accelerate import Accelerator
-from filelock import FileLock
 from torch import Tensor, nn
 
 from fslib import UserError, checkpoints
@@ -23,6 +22,7 @@ from fslib.models import Network
 from fslib.models.network import seeded
 from fslib.progress import progress
 from fslib.scores import Scores
+from fslib.storage import locked
 from fslib.training.batches import Batches
 
 log = logging.getLogger(__name__)
@@ -90,6 +90,8 @@ class Trainer:
     def __init__(self, network: Network, batches: Batches, loss: Loss, dtype: torch.dtype) -> None:
         self.network, self.recipe = network, batches.recipe
         self.batches = replace(batches, images=batches.images.on(network.device))
+        if network.device.type == "cuda":  # every step has the same shapes, so searching pays
+            torch.backends.cudnn.benchmark = True
         self.accelerator = Accelerator(device_placement=False)
         self.objective = self.accelerator.prepare(_Objective(network, loss, dtype))
         self.optimizer = self.recipe.build_optimizer(
@@ -145,8 +147,7 @@ def _shares(batch: int, chunk: int, rank: int, processes: int) -> list[tuple[sli
 @contextmanager
 def _claim(folder: Path, accelerator: Accelerator) -> Iterator[None]:
     """Make a second program that wants the same run wait for it, instead of repeating it."""
-    folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / "lock") if accelerator.is_main_process else nullcontext():
+    with locked(folder) if accelerator.is_main_process else nullcontext():
         accelerator.wait_for_everyone()
         yield
 

@@ -62,7 +62,7 @@ class Recipe:
             if (value := getattr(self, name)) not in choices:
                 raise UserError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
         for name, (low, high) in RANGES.items():
-            if not low <= (value := getattr(self, name)) <= high:
+            if isinstance(value := getattr(self, name), str) or not low <= value <= high:
                 limits = f"{low} or more" if high == math.inf else f"from {low} to {high}"
                 raise UserError(f"{name} must be {limits}, not {value}.")
 

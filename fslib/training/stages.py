@@ -117,6 +117,7 @@ def run_stage(
     episodes = {k: sample_episodes(v, spec, monitor.episodes, seed=1) for k, v in splits.items()}
 
     def watch(current: Network) -> dict[str, Scores]:
+        splits.update({k: images.on(current.device) for k, images in splits.items()})
         return {k: evaluate(current, splits[k], episodes[k], precision) for k in splits}
 
     dtype = compute_dtype(network.device, precision)
