@@ -9,8 +9,10 @@ import time
 from pathlib import Path
 
 from fslib import UserError
-from fslib.experiments import Study
-from fslib.storage import PROJECT
+from fslib.data.catalogue import check_obtainable
+from fslib.experiments import EXPERIMENTS, Study
+from fslib.records import Record
+from fslib.storage import PROJECT, RESULTS
 
 
 def build(folder: Path, profile: str, data: Path | None, seed: int, device: str) -> Path:
@@ -18,7 +20,10 @@ def build(folder: Path, profile: str, data: Path | None, seed: int, device: str)
     if not all(map(importlib.util.find_spec, ("papermill", "jupyter_book"))):
         raise UserError("Building the book needs fslib's 'book' extra: pip install '.[book]'.")
     study, folder = Study.open(profile, data, seed, device), folder.absolute()
-    study.dataset(study.profile.dataset)  # missing data is best reported before any notebook runs
+    for id, experiment in EXPERIMENTS.items():  # report missing data before any notebook runs
+        if id == "meta-table-1" or not Record.exists(RESULTS / profile, id):
+            for name in experiment.plan(study.profile).data:
+                check_obtainable(name, study.data)
     write_sources(folder)
     chapters = folder / "book" / "chapters"
     shutil.rmtree(chapters, ignore_errors=True)  # so that no page of an earlier build is rendered

@@ -94,6 +94,7 @@ def evaluate(
 
     drawing = {"ways": ways, "shots": shots, "queries": queries, "episodes": episodes, "seed": seed}
     result = assess(folder, model or DEFAULT_MODEL, size=size, device=device, **drawing)  # type: ignore[arg-type]
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     print(json.dumps(result.as_dict(), indent=1) if as_json else assessment_text(result))
 
 

@@ -6,10 +6,14 @@ import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import torch
 
 from fslib import UserError
+
+if TYPE_CHECKING:
+    from accelerate import Accelerator
 
 PRECISIONS = ("auto", "float32", "bfloat16", "float16")
 
@@ -30,6 +34,16 @@ def find_device(name: str = "auto") -> torch.device:
 def processes() -> int:
     """How many processes torchrun started; 1 without it."""
     return int(os.environ.get("WORLD_SIZE", 1))
+
+
+def join_processes(device: torch.device) -> "Accelerator":
+    """This process's handle on all that torchrun started; without torchrun it is alone."""
+    from accelerate import Accelerator  # slow to import, and labelling images does without it
+
+    if processes() > 1 and device.type == "mps":
+        raise UserError("Several processes cannot share MPS: use --device cpu, or no torchrun.")
+    # Accelerate joins CPU processes only when told that they are such.
+    return Accelerator(cpu=processes() > 1 and device.type == "cpu", device_placement=False)
 
 
 def compute_dtype(device: torch.device, precision: str = "auto") -> torch.dtype:

@@ -147,6 +147,7 @@ def test_the_command_fails_with_one_sentence_and_no_traceback():
     "module, unwanted",
     [
         ("fslib.cli", "torch numpy pandas"),
+        ("fslib.own", "accelerate matplotlib"),
         (
             "fslib.experiments.forecast, fslib.report.tables",
             "IPython papermill gdown matplotlib timm",
@@ -323,3 +324,20 @@ def test_data_that_must_be_fetched_by_hand_is_missed_before_anything_downloads(
     monkeypatch.setattr("fslib.data.downloads.Download.fetch", None)
     with pytest.raises(UserError, match="needs registration"):
         command("all", "--profile", "paper", "--data", tmp_path)
+
+
+def test_the_paper_recipes_run_for_a_few_steps_with_a_places_file(tmp_path):
+    from torchvision.models import resnet18
+
+    weights = {f"module.{k}": v for k, v in resnet18(num_classes=365).state_dict().items()}
+    torch.save({"state_dict": weights}, tmp_path / "resnet18_places365.pth.tar")
+    few = """dataset=tiny-letters model.size=16 tasks.episodes=2 tasks.queries=2 monitor.episodes=2
+    pretrain.epochs=1 meta.epochs=1 meta.steps=1 birds.dataset=tiny-letters birds.size=64 birds.ks=
+    attention_tasks.episodes=2 attention_tasks.queries=2 adaptation.episodes=2 adaptation.search=2
+    adaptation.steps=1 finetune.recipe.epochs=1 finetune.recipe.steps=1 scratch.recipe.epochs=1
+    scratch.recipe.steps=1 finetune.rates=0.01 scratch.rates=0.01"""
+    study = Study.open("paper", tmp_path, device="cpu", overrides=few.split())
+    assert len(reproduce("meta-table-1", study).table) == 4
+    record = reproduce(CUB, study)
+    assert len(record.select(split="test")) == 8 + 8 + 4
+    assert "the Places365 ResNet-18" in origin(record)

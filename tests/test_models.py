@@ -185,3 +185,8 @@ def test_an_absent_device_is_refused_with_the_choices(name):
 def test_a_cpu_uses_bfloat16_only_if_it_has_the_instructions(fast, expected, monkeypatch):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: fast)
     assert compute_dtype(torch.device("cpu")) == expected
+
+
+def test_a_size_that_the_encoder_cannot_take_is_refused(offline_timm):
+    with pytest.raises(UserError, match="test_vit cannot run at 50 px .*divisible by patch size"):
+        load_network("test_vit", size=50)

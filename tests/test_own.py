@@ -93,7 +93,7 @@ def test_the_columns_match_a_plain_computation(tmp_path):
 
 def test_unreadable_queries_get_a_row_and_a_status_and_stop_no_other(run, tmp_path):
     (tmp_path / "queries/broken.jpg").write_text("no image")
-    (tmp_path / "queries/gone.png").symlink_to("nowhere")
+    (tmp_path / "queries/gone.png").symlink_to("gone.png")
     shutil.copy("queries/of0/0.png", os.fsdecode(b"queries/caf\xe9.png"))
     assert run("classify", "support", "queries", "--out", "out.csv")[0] == 3
     found = rows()
@@ -129,6 +129,8 @@ def test_an_output_file_is_replaced_only_by_a_complete_one(run, tmp_path, monkey
     [
         (lambda s: (s / "007/bad.jpg").write_text("x"), "bad.jpg cannot be read"),
         (lambda s: (s / "007/gone.jpg").symlink_to("x"), "gone.jpg is missing"),
+        (lambda s: (s / "unplugged").symlink_to("x"), "unplugged is missing"),
+        (lambda s: (s / "007/more").symlink_to("x"), "more is missing"),
         (lambda s: (s / "empty").mkdir(), "empty holds no images"),
         (lambda s: [shutil.rmtree(s / n) for n in NAMES[1:]], "support has only one class"),
         (lambda s: [shutil.rmtree(s / n) for n in NAMES], "support has no class folders"),
@@ -258,3 +260,22 @@ def test_own_base_classes_go_through_both_stages_and_never_meet_the_novel_ones(t
     fill(tmp_path / "base" / "007", (90, 90, 90), 6)
     with pytest.raises(UserError, match="Class '007' is in both"):
         train_on("base", "support", toy_network())
+
+
+def test_a_closed_query_folder_gets_a_row_and_stops_no_other(monkeypatch):
+    classifier, scandir = FewShotClassifier.fit("support", "net.pt"), os.scandir
+
+    def guarded(path):  # permissions do not stop root, who may be running the tests
+        if path.endswith("of1"):
+            raise PermissionError
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", guarded)
+    answers = list(classifier.predict("queries"))
+    assert [a.path for a in answers if a.error] == ["of1"] and len(answers) == 7
+
+
+def test_a_class_name_that_the_terminal_cannot_show_is_escaped(run):
+    os.rename("support/007", os.fsdecode(b"support/caf\xe9"))
+    status, text = run("evaluate", "support", "--episodes", "5")
+    assert status == 0 and "caf\\udce9" in text

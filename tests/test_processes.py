@@ -59,6 +59,7 @@ def test_two_processes_resume_and_reach_the_weights_of_one(alone, tmp_path):
     assert killed.returncode != 0
     together = train(tmp_path, *EXACT, processes=2)
     assert together["steps"] == 10
+    assert together["trained"] == [("DistributedDataParallel", 1), ("DistributedDataParallel", 7)]
     assert_close(together["weights"], alone["weights"], atol=1e-5, rtol=0)
 
 

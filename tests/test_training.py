@@ -197,3 +197,15 @@ def test_a_run_that_diverges_says_so(network, splits):
 def test_a_bad_recipe_is_refused(change):
     with pytest.raises(UserError, match=next(iter(change))):
         replace(RECIPE, **change)
+
+
+def test_an_overflow_in_the_first_step_leaves_the_momentum_at_zero():
+    weight = torch.nn.Parameter(torch.ones(1000))
+    optimizer = replace(RECIPE, weight_decay=0).build_optimizer([weight])
+    scaler = torch.amp.GradScaler("cpu")
+    for slope in (math.inf, 2.0):
+        optimizer.zero_grad()
+        scaler.scale(slope * weight.sum()).backward()
+        scaler.step(optimizer)
+        scaler.update()
+    assert_close(weight.data, torch.full((1000,), 1 - 0.05 * 2))

@@ -22,23 +22,35 @@ def _is_clutter(name: str) -> bool:
     return name.startswith(".") or name in ("__MACOSX", "@eaDir")
 
 
+def _is_broken_link(path: str | os.PathLike) -> bool:
+    return os.path.islink(path) and not os.path.exists(path)
+
+
 def is_image(entry: os.DirEntry) -> bool:
-    """By its name. A link to nothing counts, so that it is reported and not passed over."""
+    """Whether it is a file with an image's name."""
     named = entry.name.lower().endswith(SUFFIXES) and not _is_clutter(entry.name)
-    return named and (entry.is_file() or not os.path.exists(entry))
+    return named and os.path.isfile(entry)
 
 
 def find_images(folder: str | os.PathLike, _inside: tuple[str, ...] = ()) -> list[str]:
-    """The image files at any depth under ``folder``, in name order, following links."""
+    """The image files at any depth under ``folder``, in name order, following links.
+
+    A broken link or a closed folder may stand for images, so it is listed too. Reading it then
+    reports it, where passing over it would lose them in silence.
+    """
     real = os.path.realpath(folder)
     if real in _inside:  # a link back to a folder above
         return []
+    try:
+        entries = sorted(os.scandir(str(folder)), key=lambda entry: entry.name)
+    except PermissionError:
+        return [str(folder)]
     found = []
-    for entry in sorted(os.scandir(str(folder)), key=lambda entry: entry.name):
-        if entry.is_dir() and not _is_clutter(entry.name):
-            found += find_images(entry.path, (*_inside, real))
-        elif is_image(entry):
+    for entry in (entry for entry in entries if not _is_clutter(entry.name)):
+        if is_image(entry) or _is_broken_link(entry):
             found.append(entry.path)
+        elif entry.is_dir():
+            found += find_images(entry.path, (*_inside, real))
     return found
 
 
@@ -50,7 +62,8 @@ def find_classes(
     if folder == "" or not root.is_dir():
         raise UserError(f"There is no folder at {os.fspath(folder)!r}.")
     if classes is None:
-        classes = sorted(p.name for p in root.iterdir() if p.is_dir() and not _is_clutter(p.name))
+        folders = (p for p in root.iterdir() if p.is_dir() or _is_broken_link(p))
+        classes = sorted(p.name for p in folders if not _is_clutter(p.name))
     if not classes:
         raise UserError(f"{folder} has no class folders: put each class's images in a sub-folder.")
     files = {}

@@ -12,10 +12,8 @@ from pathlib import Path
 from platform import python_version
 from typing import Any
 
-from accelerate import PartialState
-
 from fslib import NUMERICS, UserError, __version__
-from fslib.devices import compute_dtype, describe, processes
+from fslib.devices import compute_dtype, describe, join_processes, processes
 from fslib.experiments.study import Study
 from fslib.models import Architecture
 from fslib.profiles import PROFILES, Profile
@@ -76,7 +74,7 @@ class Experiment:
                 )
         if out:
             folder.mkdir(parents=True, exist_ok=True)  # fail now, rather than after training
-        PartialState().wait_for_everyone()  # every process must see the same cells as finished
+        join_processes(study.device).wait_for_everyone()  # all must see the same cells as finished
         return Sheet(self, study, record)
 
 
@@ -140,7 +138,7 @@ class Sheet:
             seeds=sorted({*about.get("seeds", []), study.seed}),
             wall_seconds=round(about.get("wall_seconds", 0) + now - self._clock, 1),
             hardware=describe(study.device),
-            processes=processes(),
+            processes=join_processes(study.device).num_processes,
             commit=_commit(),
             versions={"python": python_version(), "fslib": __version__}
             | {name: metadata.version(name) for name in ("torch", "timm", "numpy", "pillow")},

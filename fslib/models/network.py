@@ -120,9 +120,19 @@ class Network(nn.Module):
 
     def at_size(self, size: int) -> "Network":
         """A copy that takes images of another size."""
-        network = copy.deepcopy(self)
+        network = copy.deepcopy(self).eval()
         network.architecture = replace(self.architecture, size=size)
+        network._embedding_length()
         return network
+
+    @torch.no_grad()
+    def _embedding_length(self) -> int:
+        """Found by running a blank image, which also shows that the encoder takes this size."""
+        name, size = self.architecture.name, self.architecture.size
+        try:
+            return self(torch.zeros(1, 3, size, size, device=self.device)).shape[1]
+        except (AssertionError, RuntimeError) as error:
+            raise UserError(f"{name} cannot run at {size} px ({str(error).strip('.')}).") from error
 
     def with_classifier(
         self, classes: Sequence[str], kind: str = "linear", seed: int = 0
@@ -131,9 +141,8 @@ class Network(nn.Module):
         network = copy.deepcopy(self).eval()
         network.classes, network.classifier = tuple(classes), None
         if classes:
-            size = self.architecture.size
-            with torch.no_grad(), seeded(seed):
-                dim = network(torch.zeros(1, 3, size, size, device=self.device)).shape[1]
+            dim = network._embedding_length()
+            with seeded(seed):
                 network.classifier = HEADS[kind](dim, len(classes)).to(self.device)
         return network
 

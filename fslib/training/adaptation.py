@@ -82,14 +82,15 @@ class Adapter:
         """Adapt fresh weights, with a fresh optimiser, to each of the tasks (tasks, images)."""
         tasks, n = len(index), spec.support
         weights = {
-            name: (value.clone() if tasks == 1 else torch.stack([value] * tasks)).requires_grad_()
+            name: (value.clone() if tasks == 1 else torch.stack([value] * tasks).contiguous())
             for name, value in self.start.items()
         }
-        optimizer = torch.optim.Adam(weights.values(), lr, fused=True)
+        optimizer = torch.optim.Adam([w.requires_grad_() for w in weights.values()], lr, fused=True)
         labels = torch.arange(n, device=self.device) % spec.ways
         # vmap cannot autocast, and float16 gradients would need a loss scale for each task.
         dtype = self.dtype if tasks == 1 and self.device.type == "cpu" else torch.float32
         inputs = self.inputs[index].to(dtype).movedim(-1, 2)  # (tasks, images, channels, h, w)
+        inputs = inputs if tasks == 1 else inputs.contiguous()  # vmap has no channels-last either
 
         def stage(weights: dict[str, Tensor], inputs: Tensor) -> Tensor:
             return functional_call(self.stage, weights, inputs)

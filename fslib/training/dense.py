@@ -46,6 +46,7 @@ def dense_train(
     base = data.base
     network = start.with_classifier(base.classes, "cosine", seed)
     network.head.requires_grad_(False)
+    origin = network.fingerprint
     if pretrained:
         tune_only_last_stage(network.encoder)
         sample = base.per_class(50)[0]  # enough for a mean to start from
@@ -55,4 +56,4 @@ def dense_train(
         with torch.no_grad():
             network.classifier.weight.copy_(F.normalize(means, dim=1))
     job = (network, Batches(base, recipe), DenseLoss(), data, spec, monitor, seed, precision)
-    return run_stage("finetune" if pretrained else "scratch", *job)
+    return run_stage("finetune" if pretrained else "scratch", *job, origin)

@@ -4,8 +4,8 @@ import copy
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,11 +13,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from accelerate import Accelerator
 from torch import Tensor, nn
 
 from fslib import UserError, checkpoints
-from fslib.devices import autocast, reusing_memory
+from fslib.devices import autocast, join_processes, reusing_memory
 from fslib.models import Network
 from fslib.models.network import seeded
 from fslib.progress import progress
@@ -92,7 +91,7 @@ class Trainer:
         self.batches = replace(batches, images=batches.images.on(network.device))
         if network.device.type == "cuda":  # every step has the same shapes, so searching pays
             torch.backends.cudnn.benchmark = True
-        self.accelerator = Accelerator(device_placement=False)
+        self.accelerator = join_processes(network.device)
         self.objective = self.accelerator.prepare(_Objective(network, loss, dtype))
         self.optimizer = self.recipe.build_optimizer(
             parameter for parameter in network.parameters() if parameter.requires_grad
@@ -144,14 +143,6 @@ def _shares(batch: int, chunk: int, rank: int, processes: int) -> list[tuple[sli
     return [(slice(part[0], part[-1] + 1), len(part) * processes / batch) for part in parts]
 
 
-@contextmanager
-def _claim(folder: Path, accelerator: Accelerator) -> Iterator[None]:
-    """Make a second program that wants the same run wait for it, instead of repeating it."""
-    with locked(folder) if accelerator.is_main_process else nullcontext():
-        accelerator.wait_for_everyone()
-        yield
-
-
 def fit(
     network: Network,
     batches: Batches,
@@ -162,9 +153,11 @@ def fit(
     dtype: torch.dtype,
 ) -> Run:
     """Train ``network`` in place, resuming or reusing whatever ``folder`` holds."""
-    accelerator = Accelerator(device_placement=False)
+    accelerator = join_processes(network.device)
     checkpoint, history = folder / "network.pt", folder / "history.pt"
-    with _claim(folder, accelerator):
+    # A second program that wants the same run waits for it, instead of repeating it.
+    with locked(folder) if accelerator.is_main_process else nullcontext():
+        accelerator.wait_for_everyone()
         finished = checkpoint.exists() and history.exists()
         accelerator.wait_for_everyone()
         if not finished:

@@ -78,6 +78,10 @@ class Recipe:
         if self.optimizer == "adam":
             return torch.optim.Adam(parameters, self.lr, weight_decay=self.weight_decay, fused=True)
         nesterov = self.optimizer == "nesterov"
-        return torch.optim.SGD(
+        optimizer = torch.optim.SGD(
             parameters, self.lr, 0.9, weight_decay=self.weight_decay, nesterov=nesterov, fused=True
         )
+        # Fused SGD leaves its momentum uninitialised if float16 overflows in the very first step.
+        for parameter in optimizer.param_groups[0]["params"]:
+            optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+        return optimizer

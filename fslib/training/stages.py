@@ -110,8 +110,14 @@ def run_stage(
     monitor: Monitor,
     seed: int,
     precision: str,
+    origin: str = "",
 ) -> Run:
-    """Fit ``network`` in a cache folder named after everything that decides the result."""
+    """Fit ``network`` in a cache folder named after everything that decides the result.
+
+    Args:
+        origin: stands for the starting weights, if they were computed on the device and so
+            may round differently in each process.
+    """
     splits = monitor.splits(data)
     # Seed 1, so that the final evaluation's episodes (seed 0) are a fresh draw.
     episodes = {k: sample_episodes(v, spec, monitor.episodes, seed=1) for k, v in splits.items()}
@@ -123,7 +129,7 @@ def run_stage(
     dtype = compute_dtype(network.device, precision)
     key = digest(
         NUMERICS,
-        network.fingerprint,
+        origin or network.fingerprint,
         batches.images.fingerprint,
         batches.recipe,
         {split: tasks.fingerprint for split, tasks in episodes.items()},
