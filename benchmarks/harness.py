@@ -1,7 +1,6 @@
 """Timing two sides fairly, the images they work on, and publishing what was found."""
 
 import json
-import re
 import statistics
 import time
 from collections.abc import Callable, Mapping
@@ -46,12 +45,16 @@ class Bench:
             Image.fromarray(pixels.numpy()).resize((84, 84)).save(path)
         return cls(scratch / "images", "letters", scratch, device)
 
-    def time(self, work: Callable[[], Any]) -> float:
-        began = time.perf_counter()
-        work()
+    def now(self) -> float:
+        """The clock, once the device has finished what it was given."""
         if self.device.type != "cpu":
             torch.accelerator.synchronize()
-        return time.perf_counter() - began
+        return time.perf_counter()
+
+    def time(self, work: Callable[[], Any]) -> float:
+        began = self.now()
+        work()
+        return self.now() - began
 
     def race(
         self, sides: Mapping[str, Callable[[], Any]], rounds: int, warm_up: bool = True
@@ -103,7 +106,7 @@ def publish(name: str, rows: list[Row], columns: Callable[[Row], Row]) -> None:
         lines = [table.columns, ["---"] * table.shape[1], *table.to_numpy()]
         text += f"Measured on {hardware}:\n\n"
         text += "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines) + "\n"
-    between = re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-    page = between.sub(lambda _: text, PAGE.read_text(encoding="utf-8"))
+    before, start, rest = PAGE.read_text(encoding="utf-8").partition(f"<!-- {name} -->\n")
+    page = before + start + text + rest[rest.index("<!-- end -->") :]
     with replacing(PAGE) as scratch:
         scratch.write_text(page, encoding="utf-8")

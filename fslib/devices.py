@@ -3,10 +3,11 @@
 import ctypes
 import os
 import platform
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -86,6 +87,21 @@ def reusing_memory(device: torch.device) -> Iterator[None]:
         libc.mallopt(mmap_threshold, 2**25)
         libc.mallopt(trim_threshold, 2**26)
         libc.malloc_trim(0)
+
+
+@contextmanager
+def one_job_a_core(device: torch.device) -> Iterator[Callable[..., Iterator[Any]]]:
+    """A ``map`` for jobs too small to divide well: on a CPU, each core takes whole ones."""
+    if device.type != "cpu":
+        yield map
+        return
+    cores = torch.get_num_threads()
+    pool = ThreadPoolExecutor(cores, initializer=torch.set_num_threads, initargs=(1,))
+    try:
+        yield pool.map
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(cores)
 
 
 def describe(device: torch.device) -> str:

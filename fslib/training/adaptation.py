@@ -1,6 +1,8 @@
 """Adapting the last stage to each task's support set (Lifchitz et al. 2020, stage 4)."""
 
+import copy
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -10,7 +12,7 @@ from torch.func import functional_call, vmap
 from fslib import UserError
 from fslib.attention import pool
 from fslib.data import ImageSet
-from fslib.devices import autocast, compute_dtype, reusing_memory
+from fslib.devices import autocast, compute_dtype, one_job_a_core, reusing_memory
 from fslib.episodes import Episodes, EpisodeSpec
 from fslib.evaluation import accuracy, encode
 from fslib.models import CosineHead, Network, PrototypeHead
@@ -34,7 +36,6 @@ class Adapter:
         self.inputs = encode(below, images, maps=True, precision=precision).movedim(1, -1)
         self.dtype = compute_dtype(self.device, precision)
         self.inputs = self.inputs.to(self.dtype).contiguous()
-        self.start = {n: p.detach() for n, p in self.stage.named_parameters() if p.requires_grad}
         # The scale stays fixed: the one learned in base training, if there was any, or else 10.
         self.head = PrototypeHead().to(self.device).requires_grad_(False)
         if isinstance(network.classifier, CosineHead):
@@ -61,14 +62,18 @@ class Adapter:
             lr: Adam's constant rate.
             attention: (images, h, w), to pool with; by default the plain average.
             together: how many tasks to adapt at once, each with weights of its own. That keeps
-                a GPU busy, but on a CPU grouped convolutions are slower than a loop.
+                a GPU busy, but on a CPU grouped convolutions are slower than a task on each core.
         """
         if episodes.source != self.source:
             raise UserError("These episodes were drawn from other images.")
         together = together or (8 if self.device.type == "cuda" else 1)
-        groups = progress(episodes.index.to(self.device).split(together), "Adapting")
-        with reusing_memory(self.device):
-            found = [list(self._adapt(g, episodes.spec, lr, steps, attention)) for g in groups]
+        groups = episodes.index.to(self.device).split(together)
+
+        def adapt(group: Tensor) -> list[Tensor]:
+            return list(self._adapt(group, episodes.spec, lr, steps, attention))
+
+        with reusing_memory(self.device), one_job_a_core(self.device) as each:
+            found = list(progress(each(adapt, groups), "Adapting", total=len(groups)))
         return torch.cat([torch.stack(logits) for logits in found], 1).cpu()
 
     def _adapt(
@@ -81,24 +86,24 @@ class Adapter:
     ) -> Iterator[Tensor]:
         """Adapt fresh weights, with a fresh optimiser, to each of the tasks (tasks, images)."""
         tasks, n = len(index), spec.support
-        weights = {
-            name: (value.clone() if tasks == 1 else torch.stack([value] * tasks).contiguous())
-            for name, value in self.start.items()
-        }
-        optimizer = torch.optim.Adam([w.requires_grad_() for w in weights.values()], lr, fused=True)
+        layers = copy.deepcopy(self.stage)
+        weights: dict[str, Tensor] = {k: v for k, v in layers.named_parameters() if v.requires_grad}
+        if tasks > 1:
+            stacked = {k: torch.stack([v.detach()] * tasks) for k, v in weights.items()}
+            weights = {k: v.contiguous().requires_grad_() for k, v in stacked.items()}
+        optimizer = torch.optim.Adam(weights.values(), lr, fused=True)
         labels = torch.arange(n, device=self.device) % spec.ways
         # vmap cannot autocast, and float16 gradients would need a loss scale for each task.
         dtype = self.dtype if tasks == 1 and self.device.type == "cpu" else torch.float32
         inputs = self.inputs[index].to(dtype).movedim(-1, 2)  # (tasks, images, channels, h, w)
         inputs = inputs if tasks == 1 else inputs.contiguous()  # vmap has no channels-last either
 
-        def stage(weights: dict[str, Tensor], inputs: Tensor) -> Tensor:
-            return functional_call(self.stage, weights, inputs)
+        for_each_task = vmap(partial(functional_call, layers))
 
         def embed(part: slice) -> Tensor:
             with autocast(self.device, dtype):
                 x = inputs[:, part]
-                maps = stage(weights, x[0])[None] if tasks == 1 else vmap(stage)(weights, x)
+                maps = layers(x[0])[None] if tasks == 1 else for_each_task(weights, x)
             return pool(maps.float(), None if attention is None else attention[index[:, part]])
 
         for step in range(max(steps) + 1):
