@@ -36,6 +36,7 @@ class Claim:
     difference: Callable[[Cell], Any]
     tables: tuple[str, ...] = (CUB, MINI)
     shots: tuple[int, ...] = (1, 5)
+    needs_places: bool = False  # with any other prior, the difference does not test the claim
 
     def effect(self, records: Mapping[str, Record], table: str, shot: int) -> Effect:
         def ours(table: str = table, shot: int = shot, **cell: Any) -> Any:
@@ -115,6 +116,7 @@ ATTENTION_CLAIMS = (
         "Original mini scores above modified mini at k=0",
         lambda c: (c(table=ORIGINAL), c()),
         (MINI,),
+        needs_places=True,
     ),
     Claim(
         "A12",

@@ -14,6 +14,7 @@ from fslib.profiles import Domain, Profile
 
 # The paper's names for the rows that start from the prior, and from random weights.
 PRIOR, RANDOM = "Places pre-trained", "Randomly initialized"
+PLACES = "the Places365 ResNet-18"  # how a record names the paper's own prior
 
 
 def prior_plan(profile: Profile, prior: str, *settings: str) -> Plan:
@@ -52,7 +53,7 @@ def check_domain(study: Study, domain: Domain) -> dict[str, str]:
 def noted_prior(study: Study, sheet: Sheet, name: str) -> Network:
     """The prior, with a note in the record of what it is and what it has seen."""
     if name == "places365":
-        words = "the Places365 ResNet-18"
+        words = PLACES
     elif name == "classifier" or name in DATASETS:
         data = study.dataset(study.profile.dataset if name == "classifier" else name)
         words = f"a classifier trained on {data.name}, standing in for Places365"
