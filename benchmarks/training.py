@@ -25,7 +25,6 @@ from fslib.training.batches import Batches
 from fslib.training.engine import Loss, Trainer
 from fslib.training.stages import EpisodeLoss, classification_loss
 
-
 # Our warm-up, in each round: an epoch's first steps claim the memory that its hundreds reuse.
 LEAD = 2
 
