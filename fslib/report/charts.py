@@ -181,7 +181,8 @@ def confusion(counts: pd.DataFrame, most: int = 25) -> Figure:
 def threshold(groups: Mapping[str, Tensor], cut: float) -> Figure:
     """Histograms of cosine similarities, and a line where they are to be divided."""
     figure, [[ax]] = panels(size=(6.5, 2.8))
-    bins = np.histogram_bin_edges(torch.cat(list(groups.values())).cpu().numpy(), 25)
+    low, high = map(float, torch.cat(list(groups.values())).aminmax())
+    bins = np.linspace(low - 0.005, high + 0.005, 26)  # a margin, as the values may all be equal
     for i, (name, values) in enumerate(groups.items()):
         colour = look(name, i)["color"]
         sns.histplot(x=values.cpu().numpy(), bins=bins, color=colour, alpha=0.4, label=name, ax=ax)
