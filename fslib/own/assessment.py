@@ -19,6 +19,11 @@ from fslib.scores import Scores
 CURVE = (1, 2, 3, 5, 10, 20)
 
 
+def row_shares(counts: pd.DataFrame) -> pd.DataFrame:
+    """Where each class's queries went, in percent; a class that was never drawn has no row."""
+    return (100 * counts).div(counts.sum(axis=1), axis=0).dropna()
+
+
 @dataclass(frozen=True)
 class Assessment:
     """Accuracy at ``spec``, and at other numbers of shots on the same queries.
@@ -42,8 +47,8 @@ class Assessment:
     @property
     def per_class(self) -> pd.Series:
         """Accuracy (%) of each class that any episode drew."""
-        asked = self.confusion.sum(axis=1)
-        return (100 * self.confusion.to_numpy().diagonal() / asked).dropna()
+        shares = row_shares(self.confusion)
+        return pd.Series({name: shares.at[name, name] for name in shares.index})
 
     @property
     def on_new_images(self) -> tuple[float, float]:

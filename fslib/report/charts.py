@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator
 from torch import Tensor
 
+from fslib.own.assessment import row_shares
 from fslib.records import Record
 from fslib.report.style import PALETTE, look, panels, styled
 from fslib.scores import Scores
@@ -160,7 +161,7 @@ def bars(groups: Mapping[str, Tensor], xlabel: str, ylabel: str) -> Figure:
 @styled
 def confusion(counts: pd.DataFrame, most: int = 25) -> Figure:
     """Where each class's queries went, in percent; of many classes, the ``most`` confused."""
-    shares = (100 * counts.div(counts.sum(axis=1), axis=0)).dropna()
+    shares = row_shares(counts)
     worst = sorted(shares.index, key=lambda name: shares.at[name, name])[:most]
     names = [name for name in shares.index if name in worst]
     side = 3.4 + 0.16 * len(names)

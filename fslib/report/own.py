@@ -2,13 +2,13 @@
 
 import pandas as pd
 
-from fslib.own import Assessment
+from fslib.own.assessment import Assessment, row_shares
 
 
 def assessment_text(result: Assessment) -> str:
     scores, (low, high), counts = result.scores, result.on_new_images, result.confusion
     curve = pd.Series({f"{k}-shot": f"{s}" for k, s in result.by_shots.items()})
-    shares = (100 * counts.div(counts.sum(axis=1), axis=0)).dropna()
+    shares = row_shares(counts)
     if len(counts) <= 25:
         numbered = shares.round().astype(int).set_axis(range(1, len(counts) + 1), axis=1)
         numbered.index = [f"{counts.index.get_loc(name) + 1:2} {name}" for name in shares.index]
