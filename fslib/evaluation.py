@@ -12,6 +12,7 @@ from fslib.data import ImageSet
 from fslib.devices import autocast, compute_dtype, reusing_memory
 from fslib.episodes import Episodes
 from fslib.models import Network, PrototypeHead
+from fslib.models.heads import cosine
 from fslib.progress import progress
 from fslib.scores import Scores
 
@@ -98,15 +99,41 @@ def score(features: Tensor, episodes: Episodes, head: Head | None = None) -> Sco
     return accuracy(predict(features, episodes, head), episodes)
 
 
+def auc(features: Tensor, episodes: Episodes) -> Scores:
+    """Single-class detection: the area under each episode's ROC curve.
+
+    Only the first class's support is used. The area is the chance that a query of that class has
+    a higher cosine with its centroid than a query of another, with a tie counting a half.
+    """
+    labels, n, areas = episodes.spec.labels, episodes.spec.support, []
+    for index in episodes.index.split(256):
+        centroid = features[index[:, :n][:, labels[:n] == 0]].mean(1, keepdim=True)
+        similarity = cosine(features[index[:, n:]], centroid).squeeze(-1).cpu()
+        own, other = similarity[:, labels[n:] == 0], similarity[:, labels[n:] != 0]
+        areas.append(50 + 50 * (own[:, :, None] - other[:, None]).sign().mean((1, 2)))
+    return Scores(torch.cat(areas).numpy(), episodes.series, episodes.classes.numpy())
+
+
+def encode_used(
+    network: Network, images: ImageSet, index: Tensor, precision: str = "auto"
+) -> tuple[Tensor, Tensor]:
+    """Embeddings of just the images that ``index`` names, and ``index`` as positions in those."""
+    used = torch.zeros(len(images), dtype=torch.bool)
+    used[index.flatten()] = True
+    features = encode(network, images.subset(used), precision=precision)
+    return features, (used.cumsum(0, dtype=torch.int32) - 1)[index]
+
+
 def evaluate(
-    network: Network, images: ImageSet, episodes: Episodes, precision: str = "auto"
+    network: Network,
+    images: ImageSet,
+    episodes: Episodes,
+    precision: str = "auto",
+    head: Head | None = None,
 ) -> Scores:
-    """Each episode's accuracy under the network's own head, encoding only the images in use."""
+    """Each episode's accuracy, by default under the network's own head."""
     if episodes.source != images.fingerprint:
         raise UserError("These episodes were drawn from other images.")
-    used = torch.zeros(len(images), dtype=torch.bool)
-    used[episodes.index.flatten()] = True
-    features = encode(network, images.subset(used), precision=precision)
-    position = used.cumsum(0, dtype=torch.int32) - 1
-    renumbered = replace(episodes, index=position[episodes.index])
-    return accuracy(predict(features, renumbered, network.head), episodes)
+    features, index = encode_used(network, images, episodes.index, precision)
+    guesses = predict(features, replace(episodes, index=index), head or network.head)
+    return accuracy(guesses, episodes)

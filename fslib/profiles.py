@@ -1,132 +1,25 @@
 """The four scales at which everything runs. They differ in numbers, never in code path."""
 
-import ast
 from collections.abc import Iterable
-from dataclasses import dataclass, fields, is_dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from fslib import UserError
-from fslib.data.catalogue import source
-from fslib.episodes import EpisodeSpec
+from fslib.data.meta_dataset import SOURCES
 from fslib.models import Architecture
+from fslib.settings import (
+    Adaptation,
+    BaseTraining,
+    Domain,
+    Ladder,
+    Profile,
+    Setup,
+    Small,
+    Sources,
+    Tasks,
+    assign,
+)
 from fslib.training import Monitor, Recipe
-
-
-@dataclass(frozen=True)
-class Tasks:
-    """The episodes behind a table: each has ``ways`` classes with ``queries`` queries a class."""
-
-    episodes: int
-    queries: int
-    ways: int = 5
-
-    def __post_init__(self) -> None:
-        self.spec(1)
-        if self.episodes < 2:
-            raise UserError(f"An interval needs 2 or more episodes, not {self.episodes}.")
-
-    def spec(self, shots: int) -> EpisodeSpec:
-        return EpisodeSpec(self.ways, shots, self.queries)
-
-
-@dataclass(frozen=True)
-class Domain:
-    """The setting of one table of the spatial-attention paper.
-
-    Attributes:
-        prior: "classifier" (the profile's Classifier-Baseline), a data set to train a prior on,
-            "places365", a timm name or a checkpoint's path.
-        size: the side of the images that the prior is given.
-        ks: the numbers of base images a class to try, besides none and all.
-    """
-
-    dataset: str
-    prior: str
-    size: int
-    ks: tuple[int, ...]
-
-    def __post_init__(self) -> None:
-        source(self.dataset)
-        if min(self.ks, default=1) < 1:
-            raise UserError(f"ks must be 1 or more, not {self.ks}; none and all are always tried.")
-
-
-@dataclass(frozen=True)
-class BaseTraining:
-    """Dense training on k images a class. Validation picks among ``rates``, and the epoch.
-
-    Attributes:
-        passes: an epoch is cut short after this many passes over a small base set.
-    """
-
-    recipe: Recipe
-    rates: tuple[float, ...]
-    passes: int
-
-    def __post_init__(self) -> None:
-        if min(self.rates, default=0) <= 0 or self.passes < 1:
-            raise UserError("Base training needs positive rates, and 1 or more passes.")
-
-    def recipes(self, images: int) -> list[Recipe]:
-        """One for each rate, for a base set of this many images."""
-        steps = min(self.recipe.steps, self.passes * max(1, images // self.recipe.batch))
-        return [replace(self.recipe, lr=rate, steps=steps) for rate in self.rates]
-
-
-@dataclass(frozen=True)
-class Adaptation:
-    """Per-task adaptation. Validation picks among ``rates`` and ``steps``, or no steps at all.
-
-    Attributes:
-        episodes: how many of the table's test episodes are adapted to.
-        search: how many validation episodes the choice is made on.
-    """
-
-    rates: tuple[float, ...]
-    steps: tuple[int, ...]
-    episodes: int
-    search: int
-
-    def __post_init__(self) -> None:
-        if min(self.rates, default=0) <= 0 or min(self.steps, default=0) < 1:
-            raise UserError("Adaptation needs positive rates, and steps of 1 or more.")
-        if min(self.episodes, self.search) < 2:
-            raise UserError("Adaptation needs 2 or more episodes, for its search too.")
-
-
-@dataclass(frozen=True)
-class Profile:
-    """Every setting of every experiment; the reference page "Profiles" explains each."""
-
-    name: str
-    dataset: str
-    model: Architecture
-    pretrain: Recipe
-    meta: Recipe
-    tasks: Tasks
-    monitor: Monitor
-    held_out: int  # images of each base class that the tables' networks never train on
-    curves_held_out: int  # the same for the networks behind the curves
-    birds: Domain
-    modified_mini: Domain
-    mini: Domain
-    finetune: BaseTraining
-    scratch: BaseTraining
-    adaptation: Adaptation
-    located: str  # a data set with masks or boxes, to see where attention falls
-    attention_tasks: Tasks
-    prior_model: Architecture
-    prior_recipe: Recipe
-    photo_prior: str
-    temperatures: tuple[float, ...] = (0.5, 1.0, 2.6, 5.0, 10.0, 30.0, 100.0)
-    precision: str = "auto"
-
-    def __post_init__(self) -> None:
-        source(self.dataset), source(self.located)
-        if self.held_out < 0 or self.curves_held_out < 1:
-            raise UserError("held_out must be 0 or more, and curves_held_out 1 or more.")
-        if not self.temperatures or min(self.temperatures) <= 0:
-            raise UserError(f"temperatures must be positive numbers, not {self.temperatures}.")
 
 
 def _quick(epochs: int, batch: int, **changes: Any) -> Recipe:
@@ -143,12 +36,61 @@ def _scratch(epochs: int, steps: int, batch: int, **changes: Any) -> Recipe:
     return _quick(epochs, batch, steps=steps, lr=0.0, select="best", **changes)
 
 
+def _adam(epochs: int, **changes: Any) -> Recipe:
+    """Pre-training as Chen et al. (2019) do it."""
+    return Recipe(
+        epochs, 16, 0.001, optimizer="adam", weight_decay=0, select="last", jitter=0.4, **changes
+    )
+
+
+_MINI = Setup(
+    "mini-imagenet",
+    Architecture("resnet12", size=80),
+    Recipe(100, 128, 0.1, milestones=(90,), min_area=0.08, flip=True, select="last"),
+    Recipe(20, 4, 0.001, steps=200),
+)
+_IMAGENET = Setup(
+    "imagenet-800",
+    Architecture("tv-resnet18", 224),
+    replace(_MINI.pretrain, epochs=90, batch=256, milestones=(30, 60), weight_decay=1e-4),
+    Recipe(50, 4, 0.001, steps=500, weight_decay=1e-4, freeze_bn=True, select="last", chunk=1),
+)
+_META_DATASET = tuple(f"meta-dataset/{name}" for name in SOURCES)
 PAPER = Profile(
     name="paper",
-    dataset="mini-imagenet",
-    model=Architecture("resnet12", size=80),
-    pretrain=Recipe(100, 128, 0.1, milestones=(90,), min_area=0.08, flip=True, select="last"),
-    meta=Recipe(20, 4, 0.001, steps=200),
+    **vars(_MINI),
+    ablation=_MINI,
+    tiered=Setup(
+        "tiered-imagenet",
+        _MINI.model,
+        replace(_MINI.pretrain, epochs=120, batch=512, milestones=(40, 80), chunk=128),
+        replace(_MINI.meta, steps=10),
+    ),
+    small=Small(64, 600, _MINI.pretrain, _MINI.meta),
+    large=replace(_IMAGENET, pretrain=replace(_IMAGENET.pretrain, chunk=128)),
+    deeper=Architecture("tv-resnet50", 224),
+    from_scratch=Recipe(180, 8, 0.1, steps=300, milestones=(90,), chunk=4),
+    long_meta=_MINI.meta,
+    long_shots=(1, 5),
+    small_encoder=Architecture("convnet4", 80),
+    large_encoder=Architecture("tv-resnet18", 80),
+    sources=Sources(
+        _META_DATASET[:8],
+        _META_DATASET[8:],
+        Architecture("tv-resnet18", 128),
+        replace(_IMAGENET.pretrain, steps=3576),
+        replace(_IMAGENET.meta, epochs=10, batch=1),
+        episodes=1000,
+    ),
+    ladder=Ladder(
+        "mini-imagenet-224",
+        _IMAGENET.model,
+        _adam(300, min_area=0.08, flip=True),
+        50,
+        84,
+        _MINI.model,
+        _MINI.pretrain,
+    ),
     tasks=Tasks(8000, queries=15),
     monitor=Monitor(800, images=600),
     held_out=0,
@@ -166,6 +108,14 @@ PAPER = Profile(
     prior_recipe=_quick(8, 128, min_area=0.5, flip=True),
     photo_prior="resnet18.tv_in1k",
 )
+# The ablations need some forty networks, so theirs have a quarter of the paper's widths.
+_QUARTER = Setup(
+    "mini-imagenet",
+    Architecture(size=32, width=16),
+    _quick(12, 128, min_area=0.25, flip=True),
+    Recipe(4, 4, 0.001, steps=100),
+)
+_RESNET18 = Architecture("tv-resnet18", 64, width=16)
 LAPTOP = replace(
     PAPER,
     name="laptop",
@@ -174,6 +124,33 @@ LAPTOP = replace(
     meta=Recipe(8, 4, 0.001, steps=100),
     monitor=Monitor(800, images=100),
     held_out=60,
+    ablation=_QUARTER,
+    tiered=replace(_QUARTER, dataset="fc100"),
+    small=Small(15, 500, replace(_QUARTER.pretrain, epochs=30), _QUARTER.meta),
+    large=replace(_QUARTER, model=_RESNET18, meta=replace(_QUARTER.meta, freeze_bn=True)),
+    deeper=replace(_RESNET18, name="tv-resnet50"),
+    from_scratch=Recipe(16, 4, 0.1, steps=100, milestones=(8,)),
+    long_meta=replace(_QUARTER.meta, epochs=24),
+    long_shots=(1,),
+    small_encoder=Architecture("convnet4", 32),
+    large_encoder=_RESNET18,
+    sources=Sources(
+        ("mini-imagenet", "cub-subset", "omniglot"),
+        ("fc100",),
+        _RESNET18,
+        _QUARTER.pretrain,
+        Recipe(4, 1, 0.001, steps=100, freeze_bn=True, select="last"),
+        episodes=1000,
+    ),
+    ladder=Ladder(  # 3/8 of the paper's sizes, and 3/50 of its epochs
+        "mini-imagenet",
+        replace(_RESNET18, size=84),
+        _adam(18, min_area=0.25, flip=True),
+        3,
+        32,
+        _QUARTER.model,
+        replace(_QUARTER.pretrain, epochs=6),
+    ),
     temperatures=Profile.temperatures,
     birds=Domain("cub-subset", "classifier", 48, ks=(1, 5)),
     modified_mini=Domain("modified-mini-imagenet", "cifar100-prior", 32, ks=(20, 50)),
@@ -182,12 +159,51 @@ LAPTOP = replace(
     scratch=BaseTraining(_scratch(5, 150, 200, min_area=0.5, flip=True), (0.1,), passes=5),
     adaptation=Adaptation((5e-5, 3e-4), (3, 10), episodes=300, search=50),
 )
+
+
+def _on_letters(setup: Setup, prefix: str, resnet: Architecture) -> dict[str, Any]:
+    """The Meta-Baseline paper's settings for the embedded data, all from one set-up."""
+    frozen = replace(setup.meta, freeze_bn=True)
+    return vars(setup) | {
+        "ablation": setup,
+        "tiered": replace(setup, dataset=f"{prefix}tiered-letters"),
+        "large": replace(setup, model=resnet, meta=frozen),
+        "deeper": replace(resnet, name="tv-resnet50"),
+        "long_meta": setup.meta,
+        "long_shots": (1,),
+        "small_encoder": Architecture("convnet4", setup.model.size, 4 * resnet.width),
+        "large_encoder": resnet,
+        "sources": Sources(
+            (setup.dataset, f"{prefix}smooth-letters"),
+            (),
+            resnet,
+            setup.pretrain,
+            replace(frozen, batch=1, select="last"),
+            episodes=5 * setup.meta.steps,
+        ),
+        "ladder": Ladder(
+            setup.dataset,
+            resnet,
+            _adam(3 * setup.pretrain.epochs, steps=4 * setup.pretrain.steps),
+            setup.pretrain.epochs // 2,
+            setup.model.size // 2,
+            replace(setup.model, size=setup.model.size // 2),
+            setup.pretrain,
+        ),
+    }
+
+
+_LETTERS = Setup(
+    "letters",
+    Architecture(size=32, width=16, pools=3),
+    _quick(4, 64, steps=75),  # stopped early, to leave room for meta-learning
+    Recipe(5, 4, 0.01, steps=25, schedule="one-cycle"),
+)
 DEMO = Profile(
     name="demo",
-    dataset="letters",
-    model=Architecture(size=32, width=16, pools=3),
-    pretrain=_quick(4, 64, steps=75),  # stopped early, to leave room for meta-learning
-    meta=Recipe(5, 4, 0.01, steps=25, schedule="one-cycle"),
+    **_on_letters(_LETTERS, "", _RESNET18),
+    small=Small(15, 100, _LETTERS.pretrain, _LETTERS.meta),
+    from_scratch=Recipe(6, 2, 0.1, steps=50, milestones=(4,)),
     tasks=Tasks(2000, queries=15),
     monitor=Monitor(400, images=30),
     held_out=20,
@@ -204,12 +220,17 @@ DEMO = Profile(
     prior_recipe=_quick(4, 64),
     photo_prior="smooth-letters",
 )
+_TINY = Setup(
+    "tiny-letters",
+    Architecture(size=16, width=4, pools=2),
+    _quick(2, 32, min_area=0.7),
+    Recipe(2, 2, 0.01, steps=2),
+)
 SMOKE = Profile(
     name="smoke",
-    dataset="tiny-letters",
-    model=Architecture(size=16, width=4, pools=2),
-    pretrain=_quick(2, 32, min_area=0.7),
-    meta=Recipe(2, 2, 0.01, steps=2),
+    **_on_letters(_TINY, "tiny-", Architecture("tv-resnet18", 16, width=4)),
+    small=Small(5, 18, _TINY.pretrain, _TINY.meta),
+    from_scratch=Recipe(2, 2, 0.1, steps=2, milestones=(1,)),
     tasks=Tasks(40, queries=3),
     monitor=Monitor(20, images=10),
     held_out=8,
@@ -239,32 +260,5 @@ def get_profile(name: str, overrides: Iterable[str] = ()) -> Profile:
         key, equals, text = override.partition("=")
         if not equals:
             raise UserError(f"A setting is written KEY=VALUE, as in pretrain.lr=0.05, not {key!r}.")
-        profile = _assign(profile, key.strip().split("."), text.strip(), override)
+        profile = assign(profile, key.strip().split("."), text.strip(), override)
     return profile
-
-
-def _assign(owner: Any, path: list[str], text: str, override: str) -> Any:
-    known = {field.name: field.type for field in fields(owner)} if is_dataclass(owner) else {}
-    if isinstance(owner, Profile):
-        del known["name"]
-    if not path or path[0] not in known:
-        choices = f"choose from {', '.join(known)}" if known else "it has no parts"
-        raise UserError(f"Cannot set {override}, as that is not a setting: {choices}.")
-    current = getattr(owner, path[0])
-    if is_dataclass(current) or path[1:]:
-        return replace(owner, **{path[0]: _assign(current, path[1:], text, override)})  # type: ignore[type-var]
-    try:
-        value = _parse(text, known[path[0]])
-    except (ValueError, SyntaxError, TypeError, KeyError) as error:
-        raise UserError(f"Cannot set {override}: it needs a value like {current!r}.") from error
-    return replace(owner, **{path[0]: value})  # type: ignore[type-var]
-
-
-def _parse(text: str, kind: Any) -> Any:
-    if kind is bool:
-        return {"true": True, "false": False}[text.lower()]
-    if kind == float | None:
-        return ast.literal_eval(text) and float(text)
-    if getattr(kind, "__origin__", None) is tuple:
-        return tuple(kind.__args__[0](item) for item in text.strip("()[]").split(",") if item)
-    return kind(text)

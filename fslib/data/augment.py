@@ -1,4 +1,4 @@
-"""Crops, flips and resizing for a whole batch at once, on any device.
+"""Crops, flips, resizing and colour jitter for a whole batch at once, on any device.
 
 Cutting out a box and resizing it is linear along each axis, so it is two matrix products with
 a pair of matrices for each image. The result equals torchvision's antialiased ``resized_crop``.
@@ -58,6 +58,23 @@ def resized_crops(pixels: Tensor, size: int, crops: Tensor | None = None) -> Ten
     rows = down.expand(count, -1, -1) @ pixels.flatten(2).float()  # (images, size, width * 3)
     rows = rows.view(count, size, width, 3).permute(0, 3, 1, 2).reshape(count, 3 * size, width)
     return (rows @ across.expand(count, -1, -1).mT).view(count, 3, size, size)
+
+
+def jittered(images: Tensor, factors: Tensor) -> Tensor:
+    """Scale brightness, contrast and saturation, in that order, as torchvision does.
+
+    Args:
+        images: (images, 3, height, width), from 0 to 255.
+        factors: (images, 3), where 1 changes nothing.
+    """
+
+    def grey(colours: Tensor) -> Tensor:
+        return 0.2989 * colours[:, :1] + 0.587 * colours[:, 1:2] + 0.114 * colours[:, 2:]
+
+    brightness, contrast, saturation = factors.T[..., None, None, None]
+    images = (images * brightness).clamp_(0, 255)
+    images = grey(images).mean((2, 3), keepdim=True).lerp(images, contrast).clamp_(0, 255)
+    return grey(images).lerp(images, saturation).clamp_(0, 255)
 
 
 def _resampling(start: Tensor, length: Tensor, source: int, size: int) -> Tensor:

@@ -2,14 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from fslib import UserError
-from fslib.data.cifar import cifar100_prior
+from fslib.data.cifar import cifar100_prior, fc100
 from fslib.data.cub import cub, cub_uncropped
+from fslib.data.imagenet800 import imagenet800
 from fslib.data.images import Splits
 from fslib.data.letters import letters
+from fslib.data.meta_dataset import OMNIGLOT, SOURCES, folder_of, meta_dataset, omniglot
 from fslib.data.mini_imagenet import mini_imagenet, mini_imagenet_224, modified
+from fslib.data.tiered_imagenet import tiered_imagenet
 from fslib.storage import cache_folder, locked
 
 
@@ -32,13 +36,26 @@ class Source:
         return not self.found_at or any(root and (root / name).exists() for name in self.found_at)
 
 
-def _embedded(kind: str, classes: tuple[int, int, int], images: tuple[int, int, int]) -> Source:
-    return Source(lambda _: letters(kind, classes, images), classes[0] * images[0])
+def _embedded(
+    kind: str, classes: tuple[int, int, int], images: tuple[int, int, int], tiered: bool = False
+) -> Source:
+    return Source(lambda _: letters(kind, classes, images, tiered), classes[0] * images[0])
+
+
+def _meta_dataset(source: str) -> Source:
+    load, folder = partial(meta_dataset, source=source), folder_of(source)
+    if source == "omniglot":
+        return Source(load, 17_660, OMNIGLOT)
+    layout = f"put its images in {folder}/<class>/, as the Data page of the book describes"
+    if source == "ilsvrc_2012":
+        return Source(load, 915_249, (folder,), _REGISTER)
+    return Source(load, 0, (folder,), layout)  # it is trained on by the step, so needs no count
 
 
 _CUB = ("CUB_200_2011", "CUB_200_2011.tgz")
 _MINI = ("mini-imagenet", "mini-imagenet-cache-train.pkl")
 _CIFAR = ("cifar100", "cifar-100-python", "cifar-100-python.tar.gz")
+_TIERED = ("tiered-imagenet", "tiered-imagenet-train_images_png.pkl")
 _REGISTER = (
     "ILSVRC-2012 needs registration at image-net.org; put or link it as ilsvrc/train/<wnid>/"
 )
@@ -47,6 +64,8 @@ DATASETS = {
     "smooth-letters": _embedded("smooth letters", (100, 10, 10), (80, 40, 40)),
     "tiny-letters": _embedded("letters", (6, 5, 7), (52, 12, 12)),
     "tiny-smooth-letters": _embedded("smooth letters", (8, 5, 5), (12, 12, 12)),
+    "tiered-letters": _embedded("letters", (60, 20, 30), (100, 100, 100), tiered=True),
+    "tiny-tiered-letters": _embedded("letters", (7, 5, 5), (20, 20, 20), tiered=True),
     "mini-imagenet": Source(mini_imagenet, 38_400, _MINI),
     "modified-mini-imagenet": Source(lambda root: modified(mini_imagenet(root)), 36_600, _MINI),
     "mini-imagenet-224": Source(mini_imagenet_224, 38_400, ("ilsvrc",), _REGISTER),
@@ -57,6 +76,13 @@ DATASETS = {
     "cub-subset": Source(lambda root: cub(root, 96, subset=True), 2_700, ("cub", *_CUB)),
     "cub-uncropped": Source(cub_uncropped, 20, ("cub-uncropped", *_CUB)),
     "cifar100-prior": Source(cifar100_prior, 34_500, _CIFAR),
+    "fc100": Source(fc100, 30_000, _CIFAR),
+    "omniglot": Source(lambda root: omniglot(root, 28), 17_660, OMNIGLOT),
+    "tiered-imagenet": Source(tiered_imagenet, 448_695, _TIERED),
+    "imagenet-800": Source(
+        imagenet800, 1_025_000, ("ilsvrc",), _REGISTER + " and ilsvrc/val/<wnid>/"
+    ),
+    **{f"meta-dataset/{name}": _meta_dataset(name) for name in SOURCES},
 }
 
 

@@ -8,7 +8,7 @@ from fslib import UserError
 from fslib.data.decoding import Framing
 from fslib.data.folders import find_classes, load_files
 from fslib.data.images import ImageSet, Splits
-from fslib.data.lists import class_list
+from fslib.data.lists import SPLITS, class_list
 
 
 def cifar100(root: Path) -> ImageSet:
@@ -26,6 +26,14 @@ def cifar100(root: Path) -> ImageSet:
             f"or fetch {CIFAR100.url} yourself and save it in {root}."
         ) from error
     return ImageSet.from_tensors(torch.tensor(data.data), torch.tensor(data.targets), data.classes)
+
+
+def fc100(root: Path) -> Splits:
+    """60/20/20 classes, of which no two splits share a superclass (Oreshkin et al. 2018)."""
+    images, listed = cifar100(root), class_list("cifar100")
+    names = (listed["class"][listed.fc100_split == split].tolist() for split in SPLITS)
+    base, val, test = map(images.of_classes, names)
+    return Splits("FC100", base, val, test)
 
 
 def cifar100_prior(root: Path) -> Splits:

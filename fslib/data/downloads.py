@@ -9,10 +9,10 @@ from fslib import UserError
 
 @dataclass(frozen=True)
 class Download:
-    """A public file. ``checksum`` is written ``algorithm:hex``."""
+    """A public file. ``checksum`` is written ``algorithm:hex``, and is empty if none is known."""
 
     url: str
-    checksum: str
+    checksum: str = ""
 
     @property
     def name(self) -> str:
@@ -34,6 +34,8 @@ class Download:
             raise UserError(
                 f"The download of {self.url} failed ({type(error).__name__}): {advice}."
             ) from error
+        if not self.checksum:
+            return unchecked.replace(path)
         algorithm, _, expected = self.checksum.partition(":")
         with unchecked.open("rb") as file:
             found = hashlib.file_digest(file, algorithm).hexdigest()

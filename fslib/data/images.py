@@ -27,6 +27,8 @@ class ImageSet:
         classes: the class names.
         source: a fingerprint of the store's content.
         masks: bool (stored, side, side), true on the object, where that is known.
+        uncropped: where the store keeps only each picture's centre, the whole pictures in the
+            same order, for random crops to be cut from.
     """
 
     store: Tensor | Files
@@ -35,6 +37,7 @@ class ImageSet:
     classes: tuple[str, ...]
     source: str
     masks: Tensor | None = None
+    uncropped: Files | None = None
 
     @classmethod
     def from_tensors(
@@ -164,10 +167,23 @@ class _Reader(torch.utils.data.Dataset):
 
 
 @dataclass(frozen=True)
+class Related:
+    """Families of class names. A task of variable size keeps within one family.
+
+    Attributes:
+        whole: a task takes as many of the family as it can, and not a random number of them.
+    """
+
+    families: tuple[tuple[str, ...], ...]
+    whole: bool = False
+
+
+@dataclass(frozen=True)
 class Splits:
     """A data set divided by class: learn on ``base``, choose on ``val``, report on ``test``.
 
-    ``held_out`` has further images of the base classes, which training never sees.
+    ``held_out`` has further images of the base classes, which training never sees. ``val`` may
+    be empty, and then nothing can be chosen: training keeps its last epoch.
     """
 
     name: str
@@ -175,6 +191,7 @@ class Splits:
     val: ImageSet
     test: ImageSet
     held_out: ImageSet | None = None
+    related: Related | None = None
 
     def __post_init__(self) -> None:
         for one, other in (("base", "val"), ("base", "test"), ("val", "test")):
@@ -190,8 +207,8 @@ class Splits:
         return digest([part.fingerprint for part in (self.base, self.val, self.test)])
 
     def hold_out(self, count: int) -> "Splits":
-        """Set ``count`` images of each base class aside, to measure base-class accuracy."""
-        if count == 0:
+        """Set ``count`` images of each base class aside, unless some are spare already."""
+        if count == 0 or self.held_out is not None:
             return self
         self.base.require(1, count + 1, f"holding out {count} images")
         held_out, base = self.base.per_class(count)

@@ -27,28 +27,45 @@ KINDS = {
 }
 
 
-def letters(kind: str, classes: tuple[int, int, int], images: tuple[int, int, int]) -> Splits:
-    """Base, validation and test splits with these numbers of classes, and of images a class."""
-    path = cache_folder("images", f"letters-{digest(NUMERICS, kind, classes, images)}.pt")
+def letters(
+    kind: str, classes: tuple[int, int, int], images: tuple[int, int, int], tiered: bool = False
+) -> Splits:
+    """Base, validation and test splits with these numbers of classes, and of images a class.
+
+    Args:
+        tiered: validation and test classes each have a script to themselves, the last two.
+    """
+    name = f"tiered {kind}" if tiered else kind
+    path = cache_folder("images", f"letters-{digest(NUMERICS, name, classes, images)}.pt")
     if not path.exists():
-        checkpoints.write(path, "set of letters", {"splits": _generate(kind, classes, images)})
+        splits = _generate(kind, classes, images, tiered)
+        checkpoints.write(path, "set of letters", {"splits": splits})
     saved = checkpoints.read(path, "set of letters")["splits"]
-    return Splits(kind, *(ImageSet.from_tensors(*split) for split in saved))
+    base, val, test = (ImageSet.from_tensors(*split) for split in saved)
+    return Splits(name, base, val, test)
 
 
-def _generate(kind: str, classes: tuple[int, ...], images: tuple[int, ...]) -> list[tuple]:
+def _generate(
+    kind: str, classes: tuple[int, ...], images: tuple[int, ...], tiered: bool
+) -> list[tuple]:
     scripts, texture = KINDS[kind]
     generator = torch.Generator().manual_seed(0)
-    pool = [letter for letter in alphabet() if unicodedata.name(letter).split()[0] in scripts]
-    order = torch.randperm(len(pool), generator=generator)[: sum(classes)]
+    pool = [letter for letter in alphabet() if _script(letter) in scripts]
+    pool = [pool[i] for i in torch.randperm(len(pool), generator=generator)]
+    allowed = (scripts[:-2], scripts[-2:-1], scripts[-1:]) if tiered else [scripts] * 3
     splits = []
-    for members, each in zip(order.split(list(classes)), images, strict=True):
-        chosen = [pool[i] for i in members]
+    for count, each, own in zip(classes, images, allowed, strict=True):
+        chosen = [letter for letter in pool if _script(letter) in own][:count]
+        pool = [letter for letter in pool if letter not in chosen]
         drawn = [_draw(_glyphs(letter), each, texture, generator) for letter in chosen]
         pixels, masks = (torch.cat(part) for part in zip(*drawn, strict=True))
         labels = torch.arange(len(chosen)).repeat_interleave(each)
         splits.append((pixels, labels, [unicodedata.name(c).lower() for c in chosen], masks))
     return splits
+
+
+def _script(letter: str) -> str:
+    return unicodedata.name(letter).split()[0]
 
 
 @cache

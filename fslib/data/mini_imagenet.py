@@ -1,19 +1,17 @@
 """miniImageNet (Vinyals et al. 2016), in the split of Ravi and Larochelle (2017)."""
 
-import pickle
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 
-from fslib import UserError
 from fslib.data.decoding import Framing
 from fslib.data.downloads import Download
 from fslib.data.folders import find_classes, load_files
 from fslib.data.images import ImageSet, Splits
 from fslib.data.lists import SPLITS, class_list
+from fslib.data.pickles import expecting, unpickle
 from fslib.data.store import cached_store, stamps
 
 PER_CLASS = 600
@@ -62,34 +60,13 @@ def modified(whole: Splits) -> Splits:
     )
 
 
-class _ArraysOnly(pickle.Unpickler):
-    """Builds arrays and plain values, and so cannot be made to run anything."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        allowed = {
-            "numpy": ("ndarray", "dtype"),
-            "numpy._core.multiarray": ("_reconstruct", "scalar"),
-            "_codecs": ("encode",),
-        }
-        module = module.replace("numpy.core.", "numpy._core.")
-        if name not in allowed.get(module, ()):
-            raise pickle.UnpicklingError(f"it asks for {module}.{name}")
-        return super().find_class(module, name)
-
-
 def _mini_pickle(path: Path, wnids: list[str]) -> ImageSet:
     def unpack() -> Iterator[np.ndarray]:
-        try:
-            with path.open("rb") as file:
-                content = _ArraysOnly(file, encoding="latin1").load()
+        with expecting(path, "miniImageNet"):
+            content = unpickle(path)
             for wnid in wnids:
                 images = content["image_data"][content["class_dict"][wnid]]
                 yield np.ascontiguousarray(images, np.uint8).reshape(PER_CLASS, 84, 84, 3)
-        except (pickle.UnpicklingError, EOFError, LookupError, TypeError, ValueError) as error:
-            raise UserError(
-                f"{path} is cut off or is not miniImageNet ({error}): "
-                "move it away to have it downloaded again."
-            ) from error
 
     labels = torch.arange(len(wnids)).repeat_interleave(PER_CLASS)
     store, source = cached_store(stamps([path]), len(labels), 84, unpack)

@@ -3,12 +3,26 @@
 from pathlib import Path
 
 from fslib import UserError
-from fslib.experiments import attention_maps, attention_tables, meta
+from fslib.experiments import (
+    attention_maps,
+    attention_tables,
+    ladder,
+    meta_curves,
+    meta_sources,
+    meta_tables,
+)
 from fslib.experiments.experiment import Experiment
 from fslib.experiments.study import Study
 from fslib.records import Record
 
-_ALL = (*meta.EXPERIMENTS, *attention_tables.EXPERIMENTS, *attention_maps.EXPERIMENTS)
+_META = (*meta_tables.EXPERIMENTS, meta_sources.EXPERIMENT, ladder.EXPERIMENT)
+_ALL = (
+    *sorted(_META, key=lambda experiment: int(experiment.id.rpartition("-")[2])),
+    meta_tables.FIGURE_1,
+    *meta_curves.EXPERIMENTS,
+    *attention_tables.EXPERIMENTS,
+    *attention_maps.EXPERIMENTS,
+)
 EXPERIMENTS = {experiment.id: experiment for experiment in _ALL}
 
 

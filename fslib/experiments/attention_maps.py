@@ -25,8 +25,8 @@ from fslib.experiments import priors
 from fslib.experiments.experiment import Experiment, Plan, Sheet
 from fslib.experiments.study import Study
 from fslib.models import Network
-from fslib.profiles import Profile
 from fslib.scores import Scores
+from fslib.settings import Profile
 
 SPREADS = (0.15, 0.2, 0.3, 0.5)  # of the centre prior, as shares of the image's side
 POWERS = (0.5, 1.0, 2.0, 4.0)  # of the feature norm

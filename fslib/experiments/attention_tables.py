@@ -13,13 +13,13 @@ from fslib.data.catalogue import source
 from fslib.evaluation import encode, score
 from fslib.experiments import priors
 from fslib.experiments.attention_maps import tune_weights
+from fslib.experiments.baselines import SHOTS
 from fslib.experiments.experiment import Experiment, Plan, Sheet
-from fslib.experiments.meta import SHOTS
 from fslib.experiments.priors import PRIOR, RANDOM
 from fslib.experiments.study import Study
 from fslib.models import Network
-from fslib.profiles import Domain, Profile
 from fslib.scores import Scores
+from fslib.settings import Domain, Profile
 from fslib.training import Adapter, Run, dense_train
 
 SETTINGS = ("attention_tasks", "temperatures", "finetune", "scratch", "adaptation", "monitor")

@@ -16,9 +16,10 @@ from fslib import NUMERICS, UserError, __version__
 from fslib.devices import compute_dtype, describe, join_processes, processes
 from fslib.experiments.study import Study
 from fslib.models import Architecture
-from fslib.profiles import PROFILES, Profile
+from fslib.profiles import PROFILES
 from fslib.records import Record
 from fslib.scores import Scores
+from fslib.settings import Profile
 from fslib.storage import PROJECT, cache_folder, digest
 
 
@@ -59,7 +60,7 @@ class Experiment:
         """Check the inputs, and find the record to go on with: in ``out``, or else the cache."""
         profile, plan = study.profile, self.plan(study.profile)
         data = {name: study.dataset(name).fingerprint for name in plan.data} | self.check(study)
-        recipes = loads(dumps({name: asdict(profile)[name] for name in plan.settings}))
+        recipes = _recipes(profile, plan)
         dtype = str(compute_dtype(study.device, profile.precision)).removeprefix("torch.")
         identity = {"numerics": NUMERICS, "recipes": recipes, "data": data, "precision": dtype}
         key = digest(identity, study.seed, study.device.type, processes())
@@ -67,22 +68,29 @@ class Experiment:
         record = Record(self.id, folder, {"id": self.id, "profile": profile.name, **identity})
         if Record.exists(folder, self.id) and not replace:
             record = Record.load(folder, self.id)
-            if changed := [k for k, v in identity.items() if not _agrees(record.about.get(k), v)]:
+            usual = identity | {"recipes": _recipes(PROFILES[profile.name], plan)}
+            stored = _filled(record.about, usual)
+            if changed := [name for name, value in identity.items() if stored[name] != value]:
                 raise UserError(
                     f"{folder / self.id}.csv was made with other {' and '.join(changed)}: "
                     "choose another --out, or pass --replace to overwrite it."
                 )
+            record.about.update(identity)
         if out:
             folder.mkdir(parents=True, exist_ok=True)  # fail now, rather than after training
         join_processes(study.device).wait_for_everyone()  # all must see the same cells as finished
         return Sheet(self, study, record)
 
 
-def _agrees(stored: Any, wanted: Any) -> bool:
-    """Equal, but for settings that were added to fslib after the record was made."""
-    if isinstance(stored, dict) and isinstance(wanted, dict):
-        return all(_agrees(value, wanted.get(name)) for name, value in stored.items())
-    return bool(stored == wanted)
+def _recipes(profile: Profile, plan: Plan) -> dict[str, Any]:
+    return loads(dumps({name: asdict(profile)[name] for name in plan.settings}))
+
+
+def _filled(stored: Any, usual: Any) -> Any:
+    """``stored``, with its usual value for any setting that is newer than the record."""
+    if isinstance(stored, dict) and isinstance(usual, dict):
+        return {name: _filled(stored.get(name, value), value) for name, value in usual.items()}
+    return stored
 
 
 class Sheet:
@@ -119,6 +127,10 @@ class Sheet:
         """Note what the validation classes chose."""
         chosen = self.record.notes.setdefault("chosen", {})
         chosen.setdefault(f"seed {self.study.seed}", {})[what] = choice
+
+    def stands_for(self, ours: str, papers: str) -> None:
+        """Note which of the paper's data sets one of ours plays the part of."""
+        self.record.notes.setdefault("stands_for", {})[ours] = papers
 
     def add(self, scores: Scores, **cell: Any) -> None:
         """Enter a cell without saving, for cells that come in a group."""
@@ -168,7 +180,8 @@ def _changes(old: Any, new: Any, prefix: str = "") -> list[str]:
     if is_dataclass(old):
         pairs = ((name, value, getattr(new, name)) for name, value in vars(old).items())
         return [line for name, a, b in pairs for line in _changes(a, b, f"{prefix}{name}.")]
-    return [] if old == new else [f"{prefix[:-1]}={new}"]
+    text = ",".join(map(str, new)) if isinstance(new, tuple) else new
+    return [] if old == new else [f"{prefix[:-1]}={text}"]
 
 
 def _commit() -> str | None:

@@ -6,11 +6,11 @@ from pathlib import Path
 from fslib.data import ImageSet
 from fslib.data.catalogue import DATASETS, source
 from fslib.episodes import Episodes, sample_episodes
+from fslib.experiments.baselines import PRETRAINING, SHOTS, pretraining_work
 from fslib.experiments.experiment import Plan, Sheet
-from fslib.experiments.meta import PRETRAINING, SHOTS, check_training, pretraining_work
 from fslib.experiments.study import Study
 from fslib.models import Architecture, Network, places
-from fslib.profiles import Domain, Profile
+from fslib.settings import Domain, Profile
 
 # The paper's names for the rows that start from the prior, and from random weights.
 PRIOR, RANDOM = "Places pre-trained", "Randomly initialized"
@@ -19,7 +19,7 @@ PLACES = "the Places365 ResNet-18"  # how a record names the paper's own prior
 
 def prior_plan(profile: Profile, prior: str, *settings: str) -> Plan:
     if prior == "classifier":
-        work = pretraining_work(profile)
+        work = pretraining_work(profile.headline)
         return Plan((*PRETRAINING, *settings), (profile.dataset,), ((profile.model, work),))
     if prior in DATASETS:
         work = profile.prior_recipe.epochs * source(prior).base_images
@@ -39,7 +39,7 @@ def domain_plan(profile: Profile, field: str, images: float, *settings: str) -> 
 
 def check_prior(study: Study, prior: str) -> dict[str, str]:
     if prior == "classifier":
-        return check_training(study)
+        return study.baselines().check()
     return {} if prior in DATASETS else {"prior": study.prior(prior).fingerprint}
 
 

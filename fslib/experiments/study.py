@@ -1,7 +1,7 @@
 """A profile put to work: its data and its trained networks, on one device with one seed."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -12,10 +12,12 @@ from fslib import UserError
 from fslib.data import Splits
 from fslib.data.catalogue import DATASETS, load_dataset
 from fslib.devices import compute_dtype, find_device
+from fslib.experiments.baselines import Baselines
 from fslib.models import Network, load_network, places
-from fslib.profiles import Profile, get_profile
+from fslib.profiles import get_profile
+from fslib.settings import Profile, Setup
 from fslib.storage import cache_folder, locked
-from fslib.training import Monitor, Run, metatrain, pretrain
+from fslib.training import Run
 
 
 @dataclass(frozen=True)
@@ -63,52 +65,48 @@ class Study:
             self._loaded[name] = load_dataset(name, self.data)
         return self._loaded[name]
 
+    def baselines(
+        self,
+        setup: Setup | None = None,
+        curves: bool = False,
+        variant: Callable[[Splits], Splits] | None = None,
+    ) -> Baselines:
+        """The networks of a set-up, by default Table 1's.
+
+        Args:
+            curves: networks that have base, validation and test accuracy for every epoch.
+            variant: makes the data set to use from the set-up's.
+        """
+        profile, setup = self.profile, setup or self.profile.headline
+        data = self.dataset(setup.dataset)
+        data = variant(data) if variant else data
+        # Where the tables and the curves hold out the same images, one run serves both.
+        shared = profile.held_out == profile.curves_held_out or data.held_out is not None
+        data = data.hold_out(profile.curves_held_out if curves else profile.held_out)
+        monitor = replace(profile.monitor, curves=curves or shared)
+        return Baselines(setup, data, monitor, profile, self.seed, self.device, self.runs)
+
     def splits(self, curves: bool = False) -> Splits:
-        """The Meta-Baseline's data set, less the held-out base images."""
-        held_out = self.profile.curves_held_out if curves else self.profile.held_out
-        return self.dataset(self.profile.dataset).hold_out(held_out)
+        """Table 1's data set, less the held-out base images."""
+        return self.baselines(curves=curves).data
 
     def classifier_baseline(self, curves: bool = False) -> Run:
-        """The pre-training run; with ``curves``, one that has base, val and test accuracy."""
-        start = self.profile.model.build(self.seed).to(self.device)
-        run = pretrain(
-            start, self.splits(curves), self.profile.pretrain, **self._options(1, curves)
-        )
-        self.runs["Classifier-Baseline"] = run
-        return run
+        """Table 1's pre-training run."""
+        return self.baselines(curves=curves).classifier()
 
     def meta_baseline(self, shots: int, curves: bool = False) -> Run:
-        """The meta-training run for this number of shots, from the Classifier-Baseline."""
-        start, data = self.classifier_baseline(curves).network, self.splits(curves)
-        run = metatrain(start, data, self.profile.meta, **self._options(shots, curves))
-        self.runs[f"Meta-Baseline, {shots}-shot"] = run
-        return run
-
-    def monitor(self, curves: bool = False) -> Monitor:
-        # Where the tables and the curves hold out the same images, one run serves both.
-        shared = self.profile.held_out == self.profile.curves_held_out
-        return replace(self.profile.monitor, curves=curves or shared)
-
-    def _options(self, shots: int, curves: bool) -> dict[str, Any]:
-        return {
-            "spec": self.profile.tasks.spec(shots),
-            "monitor": self.monitor(curves),
-            "seed": self.seed,
-            "precision": self.profile.precision,
-        }
+        """Table 1's meta-training run for this number of shots."""
+        return self.baselines(curves=curves).meta(shots)
 
     def prior(self, name: str) -> Network:
-        """A classifier to attend with, named as in :class:`~fslib.profiles.Domain`."""
+        """A classifier to attend with, named as in :class:`~fslib.settings.Domain`."""
         profile = self.profile
         if name == "classifier":
             return self.classifier_baseline().network
         if name in DATASETS:
-            start = profile.prior_model.build(self.seed).to(self.device)
-            options = self._options(1, False)
-            options["monitor"] = profile.monitor  # it has no curves to draw
-            self.runs["Prior"] = pretrain(
-                start, self.dataset(name), profile.prior_recipe, **options
-            )
+            setup = Setup(name, profile.prior_model, profile.prior_recipe, profile.meta)
+            job = (setup, self.dataset(name), profile.monitor, profile, self.seed, self.device)
+            self.runs["Prior"] = Baselines(*job).classifier()
             return self.runs["Prior"].network
         if name == "places365":
             if self.data is None:

@@ -11,8 +11,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 
-def _conv_bn(inputs: int, outputs: int, kernel: int, bias: bool = False) -> nn.Sequential:
-    conv = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=bias)
+def _conv_bn(
+    inputs: int, outputs: int, kernel: int, bias: bool = False, stride: int = 1
+) -> nn.Sequential:
+    conv = nn.Conv2d(inputs, outputs, kernel, stride, padding=kernel // 2, bias=bias)
     return nn.Sequential(conv, nn.BatchNorm2d(outputs))
 
 
@@ -61,9 +63,33 @@ class ResNet12(nn.Sequential):
     def __init__(self, width: int = 64, pools: int = 4) -> None:
         widths = pairwise([3, width, 2 * width, 4 * width, 8 * width])
         super().__init__(*(Block(*pair, pool=i < pools) for i, pair in enumerate(widths)))
-        for module in self.modules():
-            if isinstance(module, nn.Conv2d):
-                nn.init.kaiming_normal_(module.weight, mode="fan_out", nonlinearity="leaky_relu")
+        _initialise(self)
+
+
+class StandardResNet(nn.Sequential):
+    """torchvision's ResNet-18 or ResNet-50, at any ``width``; its own is 64."""
+
+    def __init__(self, depth: int, width: int = 64) -> None:
+        from torchvision.models.resnet import BasicBlock, Bottleneck  # slow to import
+
+        block, counts = {18: (BasicBlock, (2, 2, 2, 2)), 50: (Bottleneck, (3, 4, 6, 3))}[depth]
+        stem = nn.Sequential(_conv_bn(3, width, 7, stride=2), nn.MaxPool2d(3, 2, 1), nn.ReLU())
+        stages, inputs = [stem], width
+        for i, count in enumerate(counts):
+            planes, stride = width * 2**i, 2 if i else 1
+            outputs = planes * block.expansion
+            shortcut = _conv_bn(inputs, outputs, 1, stride=stride) if inputs != outputs else None
+            rest = (block(outputs, planes) for _ in range(count - 1))
+            stages.append(nn.Sequential(block(inputs, planes, stride, shortcut), *rest))
+            inputs = outputs
+        super().__init__(*stages)
+        _initialise(self)
+
+
+def _initialise(encoder: nn.Module) -> None:
+    for module in encoder.modules():
+        if isinstance(module, nn.Conv2d):
+            nn.init.kaiming_normal_(module.weight, mode="fan_out")
 
 
 class TimmEncoder(nn.Module):

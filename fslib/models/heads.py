@@ -43,8 +43,12 @@ class CosineHead(nn.Module):
         return self.scale * cosine(features, self.weight)
 
 
-# Each metric, and the scale that Chen et al. start it from.
-METRICS = {"cosine": (cosine, 10.0), "euclidean": (negative_squared_distance, 0.1)}
+# Each metric, and the scale that Chen et al. start it from. Their Eq. 2 has no scale to learn.
+METRICS = {
+    "cosine": (cosine, 10.0),
+    "euclidean": (negative_squared_distance, 0.1),
+    "unscaled": (cosine, 1.0),
+}
 
 
 class PrototypeHead(nn.Module):
@@ -54,8 +58,29 @@ class PrototypeHead(nn.Module):
         super().__init__()
         self.metric = metric
         self.similarity, scale = METRICS[metric]
-        self.scale = nn.Parameter(torch.tensor(scale))
+        self.scale = nn.Parameter(torch.tensor(scale), requires_grad=metric != "unscaled")
 
     def forward(self, support: Tensor, labels: Tensor, queries: Tensor, ways: int) -> Tensor:
         """Logits (..., queries, ways) for queries (..., queries, dim)."""
         return self.scale * self.similarity(queries, prototypes(support, labels, ways))
+
+
+@torch.enable_grad()
+def fitted_head(support: Tensor, labels: Tensor, queries: Tensor, ways: int) -> Tensor:
+    """Logits from a new linear layer for each episode, trained as Chen et al. (2019) train it.
+
+    The episodes, on the leading axis, are fitted side by side. They share their starting
+    weights and the order of their images, and nothing else.
+    """
+    generator, dim = torch.Generator().manual_seed(0), support.shape[-1]
+    start = (2 * torch.rand(dim + 1, ways, generator=generator) - 1) / dim**0.5
+    weights = start.to(support).repeat(len(support), 1, 1).requires_grad_()
+    support, queries = (F.pad(x.detach(), (0, 1), value=1) for x in (support, queries))  # the bias
+    optimizer = torch.optim.SGD([weights], 0.01, momentum=0.9, dampening=0.9, weight_decay=0.001)
+    for _ in range(100):
+        for batch in torch.randperm(len(labels), generator=generator).split(4):
+            logits, truth = support[:, batch] @ weights, labels[batch].expand(len(support), -1)
+            optimizer.zero_grad()
+            (len(support) * F.cross_entropy(logits.mT, truth)).backward()
+            optimizer.step()
+    return queries @ weights.detach()

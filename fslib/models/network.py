@@ -12,9 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from fslib import UserError, checkpoints
-from fslib.data.augment import resized_crops
+from fslib.data.augment import jittered, resized_crops
 from fslib.data.decoding import Framing
-from fslib.models.encoders import ConvNet4, ResNet12, TimmEncoder
+from fslib.models.encoders import ConvNet4, ResNet12, StandardResNet, TimmEncoder
 from fslib.models.heads import CosineHead, PrototypeHead
 from fslib.storage import digest
 
@@ -26,7 +26,8 @@ class Architecture:
     """An encoder's shape and the input it expects.
 
     Attributes:
-        name: "resnet12", "convnet4" or a timm name, such as "resnet18".
+        name: "resnet12", "convnet4", torchvision's "tv-resnet18" or "tv-resnet50", all of which
+            take any ``width``; or else a timm name.
         size, crop, interpolation: see :class:`~fslib.data.decoding.Framing`.
         width, pools: see :class:`~fslib.models.encoders.ResNet12`.
         mean, std: of each colour channel, on a scale of 0 to 1. The defaults are ImageNet's.
@@ -49,7 +50,8 @@ class Architecture:
             )
 
     def __str__(self) -> str:
-        name = self.name.replace("resnet", "ResNet-").replace("convnet", "ConvNet-")
+        name = self.name.removeprefix("tv-")
+        name = name.replace("resnet", "ResNet-").replace("convnet", "ConvNet-")
         return name if self.width == 64 else f"{name} (width {self.width})"
 
     def build(self, seed: int = 0) -> "Network":
@@ -59,6 +61,8 @@ class Architecture:
                 return Network(ResNet12(self.width, self.pools), self)
             if self.name == "convnet4":
                 return Network(ConvNet4(self.width), self)
+            if self.name in ("tv-resnet18", "tv-resnet50"):
+                return Network(StandardResNet(int(self.name[-2:]), self.width), self)
             return Network(TimmEncoder(_timm_model(self.name, num_classes=0)), self)
 
 
@@ -109,9 +113,12 @@ class Network(nn.Module):
         """Changes with the layers, the weights or the preprocessing."""
         return digest(self.architecture, repr(self), self.classes, self.state_dict())
 
-    def prepare(self, pixels: Tensor, crops: Tensor | None = None) -> Tensor:
+    def prepare(
+        self, pixels: Tensor, crops: Tensor | None = None, jitter: Tensor | None = None
+    ) -> Tensor:
         """From uint8 (images, height, width, 3) to the encoder's normalised input."""
         images = resized_crops(pixels.to(self.device), self.architecture.size, crops)
+        images = images if jitter is None else jittered(images, jitter)
         return images.sub_(self.mean).div_(self.std).contiguous(memory_format=torch.channels_last)
 
     def forward(self, images: Tensor) -> Tensor:

@@ -1,7 +1,8 @@
 """What the engine trains on: batches of images, or batches of episodes."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Protocol, Self
 
 import torch
 from torch import Tensor
@@ -11,6 +12,23 @@ from fslib.data.augment import random_crops
 from fslib.episodes import EpisodeSpec, sample_episodes
 from fslib.models import Network
 from fslib.training.recipe import Recipe
+
+
+class BatchSource(Protocol):
+    """What the engine asks of its batches; :class:`Batches` explains each part."""
+
+    @property
+    def recipe(self) -> Recipe: ...
+    @property
+    def size(self) -> int: ...
+    @property
+    def steps(self) -> int: ...
+    @property
+    def fingerprint(self) -> str: ...
+    def on(self, device: torch.device) -> Self: ...
+    def epoch(
+        self, seed: int, parts: Sequence[slice], network: Network
+    ) -> Iterator[tuple[Tensor, Tensor]]: ...
 
 
 @dataclass(frozen=True)
@@ -31,6 +49,13 @@ class Batches:
         """Steps in an epoch. Images that do not fill a last batch wait for a later shuffle."""
         each = len(self.spec.labels) if self.spec else 1
         return self.recipe.steps or max(1, len(self.images) // (self.size * each))
+
+    @property
+    def fingerprint(self) -> str:
+        return self.images.fingerprint
+
+    def on(self, device: torch.device) -> Self:
+        return replace(self, images=self.images.on(device))
 
     def epoch(
         self, seed: int, parts: Sequence[slice], network: Network
@@ -56,11 +81,21 @@ class Batches:
         def divide(drawn: Tensor) -> list[Tensor]:
             return [step[part] for step in drawn.split(self.size) for part in parts]
 
+        def for_each_image(drawn: Tensor) -> list[Tensor]:
+            by_item = drawn.view(count, -1, drawn.shape[1]).to(device)
+            return [part.flatten(0, 1) for part in divide(by_item)]
+
+        images, recipe = self.images, self.recipe
+        if recipe.min_area < 1 and images.uncropped:
+            images = replace(images, store=images.uncropped)
         crops: Sequence[Tensor | None] = [None] * (self.steps * len(parts))
-        if self.recipe.min_area < 1 or self.recipe.flip:
-            side, recipe = self.images.side, self.recipe
-            drawn = random_crops(index.numel(), side, recipe.min_area, recipe.flip, generator)
-            crops = [part.flatten(0, 1) for part in divide(drawn.view(count, -1, 5).to(device))]
-        stream = self.images.stream([part.flatten() for part in divide(index)], device)
-        for pixels, crop, truth in zip(stream, crops, divide(labels.to(device)), strict=True):
-            yield network.prepare(pixels, crop), truth
+        jitters = crops
+        if recipe.min_area < 1 or recipe.flip:
+            boxes = (index.numel(), images.side, recipe.min_area, recipe.flip)
+            crops = for_each_image(random_crops(*boxes, generator))
+        if recipe.jitter:
+            uniform = torch.rand(index.numel(), 3, generator=generator)
+            jitters = for_each_image(1 + recipe.jitter * (2 * uniform - 1))
+        stream = images.stream([part.flatten() for part in divide(index)], device)
+        for *drawn, truth in zip(stream, crops, jitters, divide(labels.to(device)), strict=True):
+            yield network.prepare(*drawn), truth

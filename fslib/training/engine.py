@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ from fslib.models.network import seeded
 from fslib.progress import progress
 from fslib.scores import Scores
 from fslib.storage import locked
-from fslib.training.batches import Batches
+from fslib.training.batches import BatchSource
 
 log = logging.getLogger(__name__)
 
@@ -86,10 +86,12 @@ class _Objective(nn.Module):
 class Trainer:
     """Takes optimisation steps on a network, in place, together with any other processes."""
 
-    def __init__(self, network: Network, batches: Batches, loss: Loss, dtype: torch.dtype) -> None:
+    def __init__(
+        self, network: Network, batches: BatchSource, loss: Loss, dtype: torch.dtype
+    ) -> None:
         self.network, self.recipe = network, batches.recipe
-        self.batches = replace(batches, images=batches.images.on(network.device))
-        if network.device.type == "cuda":  # every step has the same shapes, so searching pays
+        self.batches = batches.on(network.device)
+        if network.device.type == "cuda":  # steps have few distinct shapes, so searching pays
             torch.backends.cudnn.benchmark = True
         self.accelerator = join_processes(network.device)
         self.objective = self.accelerator.prepare(_Objective(network, loss, dtype))
@@ -145,7 +147,7 @@ def _shares(batch: int, chunk: int, rank: int, processes: int) -> list[tuple[sli
 
 def fit(
     network: Network,
-    batches: Batches,
+    batches: BatchSource,
     loss: Loss,
     watch: Watch,
     folder: Path,

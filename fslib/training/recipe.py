@@ -22,6 +22,7 @@ RANGES = {
     "weight_decay": (0, math.inf),
     "min_area": (0.001, 1),
     "chunk": (0, math.inf),
+    "jitter": (0, 1),
 }
 
 
@@ -41,6 +42,7 @@ class Recipe:
         select: keep the "best" epoch on validation classes (epoch 0 included) or the "last".
         chunk: the most images (or tasks) in one forward pass; 0 is no limit. Gradients add up
             to the whole batch's, but batch norm sees one chunk at a time.
+        jitter: scale brightness, contrast and saturation by random factors within 1 ± this.
     """
 
     epochs: int
@@ -56,6 +58,7 @@ class Recipe:
     freeze_bn: bool = False
     select: str = "best"
     chunk: int = 0
+    jitter: float = 0.0
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():

@@ -13,7 +13,7 @@ from fslib.evaluation import evaluate
 from fslib.models import Network, PrototypeHead
 from fslib.scores import Scores
 from fslib.storage import cache_folder, digest
-from fslib.training.batches import Batches
+from fslib.training.batches import Batches, BatchSource
 from fslib.training.engine import Loss, Run, fit
 from fslib.training.recipe import Recipe
 
@@ -32,7 +32,7 @@ class Monitor:
     curves: bool = False
 
     def splits(self, data: Splits) -> dict[str, ImageSet]:
-        watched = {"val": data.val}
+        watched = {"val": data.val} if len(data.val) else {}
         if self.curves:
             watched["test"] = data.test
             if data.held_out is not None:
@@ -91,7 +91,11 @@ def metatrain(
     seed: int = 0,
     precision: str = "auto",
 ) -> Run:
-    """Train a copy of ``start`` on base-class episodes: after pre-training, the Meta-Baseline."""
+    """Train a copy of ``start`` on base-class episodes: after pre-training, the Meta-Baseline.
+
+    Args:
+        metric: "cosine" (Eq. 3), "unscaled" (Eq. 2) or "euclidean".
+    """
     spec.check(data.base)
     network = start.with_classifier(())
     network.head = PrototypeHead(metric).to(network.device)
@@ -103,7 +107,7 @@ def metatrain(
 def run_stage(
     name: str,
     network: Network,
-    batches: Batches,
+    batches: BatchSource,
     loss: Loss,
     data: Splits,
     spec: EpisodeSpec,
@@ -130,7 +134,7 @@ def run_stage(
     key = digest(
         NUMERICS,
         origin or network.fingerprint,
-        batches.images.fingerprint,
+        batches.fingerprint,
         batches.recipe,
         {split: tasks.fingerprint for split, tasks in episodes.items()},
         [seed, str(dtype), network.device.type, processes()],
