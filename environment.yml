@@ -17,6 +17,7 @@ dependencies:
   - pillow-heif>=0.18
   - platformdirs>=4
   - scikit-image>=0.23
+  - scipy>=1.11
   - seaborn>=0.13
   - tqdm>=4.66
   - typer>=0.15
@@ -26,7 +27,6 @@ dependencies:
   - jupyterlab>=4
   - papermill>=2.6
   - pytest>=8
-  - scipy>=1.11
   - pip:
       - gdown>=7
       - sphinx-mathjax-offline>=0.0.2

@@ -42,6 +42,16 @@ class Page:
         """An experiment's committed records from real images: ``laptop``, then ``paper``."""
         return [record for name in ("laptop", "paper") if (record := committed(id, name))]
 
+    def records(self, id: str, at_demo: bool = True) -> list[Record]:
+        """This page's record, then the committed ones from real images.
+
+        Args:
+            at_demo: False leaves the first out of a ``demo`` build, unless ``recompute`` names it.
+        """
+        skipped = self.study.profile.name == "demo" and not at_demo and id not in self.recompute
+        ours = [] if skipped else [self.record(id)]
+        return ours + [r for r in self.real_records(id) if all(r.folder != o.folder for o in ours)]
+
     def network(self, method: str) -> Network:
         """The "Classifier-Baseline", or the 1-shot "Meta-Baseline"."""
         if not self.train:

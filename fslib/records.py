@@ -3,6 +3,7 @@
 import json
 import zipfile
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -45,18 +46,31 @@ def settings(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def select(table: pd.DataFrame, **where: Any) -> pd.DataFrame:
-    """The rows with these values in their columns or settings, such as ``shot=1, k=0``."""
+    """The rows with these values in their columns or settings, such as ``shot=1, k=0``.
+
+    A row that lacks a setting has the value "" for it.
+    """
     wide = settings(table)
     for name, value in where.items():
-        wide = wide[wide[name].astype(str) == str(value)] if name in wide else wide[:0]
+        if name in wide or value != "":
+            wide = wide[wide[name].astype(str) == str(value)] if name in wide else wide[:0]
     return wide
 
 
 def published(experiment: str) -> pd.DataFrame:
     """The paper's own numbers for an experiment id; none for a figure."""
     paper, _, number = experiment.partition("-table-")
-    table = _read_table(RESULTS / "published.csv")
-    return table[table.paper.str.contains(paper, regex=False) & (table.table == number)]
+    table = _published()
+    table = table[table.paper.str.contains(paper, regex=False) & (table.table == number)]
+    # Where the paper prints one column for two methods, each gets its row.
+    setting, _, also = table.setting.str.partition(";also=").reindex(columns=range(3)).T.to_numpy()
+    table = table.assign(setting=setting)
+    return pd.concat([table, table.assign(method=also)[also != ""]], ignore_index=True)
+
+
+@cache
+def _published() -> pd.DataFrame:
+    return _read_table(RESULTS / "published.csv")
 
 
 @dataclass
@@ -112,6 +126,15 @@ class Record:
         return _typed(pd.DataFrame(self.rows, columns=list(COLUMNS)))
 
     @property
+    def as_published(self) -> pd.DataFrame:
+        """The table, with each data set and encoder named as the paper's that it stands for."""
+        table = self.table
+        return table.assign(
+            dataset=table.dataset.replace(self.about.get("notes", {}).get("stands_for", {})),
+            backbone=table.backbone.str.replace(r" \(width \d+\)", "", regex=True),
+        )
+
+    @property
     def notes(self) -> dict[str, Any]:
         """What the experiment found along the way, such as the epochs that validation chose."""
         return self.about.setdefault("notes", {})
@@ -148,12 +171,15 @@ class Record:
 
     def scores(self, **where: Any) -> Scores:
         """One cell's per-episode scores, averaged over training seeds if it has several."""
-        rows = self.select(**where)
+        return self.scores_of(self.select(**where), str(where))
+
+    def scores_of(self, rows: pd.DataFrame, name: str = "That") -> Scores:
+        """The same for the cell that these rows of the table are."""
         cells = len(rows.drop_duplicates([key for key in KEYS if key != "seed"]))
         if cells != 1:
-            raise UserError(f"{where} matches {cells} cells of {self.id}, where one is needed.")
+            raise UserError(f"{name} matches {cells} cells of {self.id}, where one is needed.")
         tasks = rows.tasks.iloc[0]
-        values = np.mean([self.arrays[name] for name in rows.cell], axis=0)
+        values = np.mean([self.arrays[cell] for cell in rows.cell], axis=0)
         classes = self.arrays.get(f"classes-{tasks}", np.empty(0, np.int16))
         return Scores(values, tasks, classes[: len(values)])
 

@@ -1,7 +1,8 @@
 """Per-episode scores, their interval, and paired differences."""
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -35,6 +36,11 @@ class Scores:
         if len(self) < 2:
             return math.nan
         return 1.96 * float(self.values.std(ddof=1, dtype=np.float64)) / math.sqrt(len(self))
+
+    @staticmethod
+    def average(runs: Sequence["Scores"]) -> "Scores":
+        """Episode by episode, over several runs on the same episodes."""
+        return replace(runs[0], values=np.mean([run.values for run in runs], axis=0))
 
     def __sub__(self, other: "Scores") -> "Scores":
         """Episode by episode, over as many as both have."""

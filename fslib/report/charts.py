@@ -94,21 +94,46 @@ def gains(ours: Mapping[str, Scores], paper: Mapping[str, float], xlabel: str) -
 
 
 @styled
+def groups(results: Mapping[str, Mapping[str, Scores]], xlabel: str, ylabel: str) -> Figure:
+    """Each series' results side by side within each group, with 95% intervals."""
+    figure, [[ax]] = panels()
+    for i, (name, by_group) in enumerate(results.items()):
+        x = np.arange(len(by_group)) + 0.12 * (i - (len(results) - 1) / 2)
+        means, widths = np.array([[s.mean, s.ci95] for s in by_group.values()]).T
+        ax.errorbar(x, means, widths, linestyle="", capsize=3, label=name, **look(name, i))
+        ax.set_xticks(range(len(by_group)), list(by_group))
+    ax.set(xlabel=xlabel, ylabel=ylabel, xlim=(-0.5, len(by_group) - 0.5))
+    figure.legend(loc="outside upper center", ncols=len(results))
+    return figure
+
+
+@styled
 def curves(
-    record: Record, method: str, shots: Sequence[int] = (1,), change: bool = False
+    record: Record,
+    method: str,
+    shots: Sequence[int] = (1,),
+    change: bool = False,
+    setting: str = "",
 ) -> Figure:
-    """Accuracy on each split by epoch; with ``change``, its paired difference from epoch 0."""
-    figure, [axes] = panels(1, len(shots), (7, 3.4), sharey=change)
-    for ax, shot in zip(axes, shots, strict=True):
-        epochs = sorted(record.select(method=method, shot=shot).epoch.unique())
+    """Accuracy on each split by epoch; with ``change``, its paired difference from epoch 0.
+
+    There is a panel for each data set, encoder and number of shots.
+    """
+    rows = record.select(method=method, setting=setting)
+    runs = rows[rows.shot.isin(shots)].groupby(["dataset", "backbone", "shot"], sort=False)
+    down, across = -(-len(runs) // 2), min(2, len(runs))
+    figure, axes = panels(down, across, (7, 0.8 + 2.6 * down), sharey=change)
+    for ax, ((dataset, backbone, shot), run) in zip(axes.flat, runs, strict=False):
         for split, label in SPLITS.items():
-            scores = [record.scores(method=method, shot=shot, split=split, epoch=e) for e in epochs]
-            shown = [s - scores[0] for s in scores] if change else scores
-            _band(ax, epochs, shown, label=label, **look(split))
-        ax.set(title=f"{method}, {shot}-shot", xlabel="epoch")
+            if by_epoch := dict(list(run[run.split == split].groupby("epoch"))):
+                scores = [record.scores_of(cell) for cell in by_epoch.values()]
+                shown = [s - scores[0] for s in scores] if change else scores
+                _band(ax, list(by_epoch), shown, label=label, **look(split))
+        ax.set(title=f"{dataset}, {shot}-shot\n{backbone}", xlabel="epoch")
         ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes[0].set_ylabel("change since epoch 0 (points)" if change else "accuracy (%)")
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    for ax in axes[:, 0]:
+        ax.set_ylabel("change since epoch 0 (points)" if change else "accuracy (%)")
+    figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     return figure
 
 

@@ -17,6 +17,7 @@ MARKERS = "osD^vPX"
 _FIXED = {
     "Classifier-Baseline": 0,
     "Meta-Baseline": 1,
+    "from scratch": 7,
     "average": 0,
     "attention": 2,
     "random weights": 7,

@@ -3,11 +3,16 @@
 import pandas as pd
 
 from fslib.data.lists import class_list
-from fslib.records import Record, published, select
+from fslib.records import Record, published, select, settings
 from fslib.scores import Scores
 
 # The laptop and demo priors are not the Places365 network, so its name would mislead.
-_NAMES = {"Places pre-trained": "Prior"}
+_NAMES = {
+    "Places pre-trained": "Prior",
+    "pretraining=yes": "pre-trained",
+    "pretraining=no": "from scratch",
+}
+METRICS = ("accuracy", "auc")
 
 
 def origin(record: Record) -> str:
@@ -15,16 +20,20 @@ def origin(record: Record) -> str:
     about, table = record.about, record.table
     profile, seeds = about["profile"], ", ".join(map(str, about["seeds"]))
     maker = "Read from the committed record" if record.is_committed else "Computed by this run"
-    parts = [
-        f"{maker} ({record.id}, {profile} profile): "
-        f"{', '.join(table.dataset.unique())}; {', '.join(table.backbone.unique())}; seed {seeds}."
-    ]
+    used = "; ".join([*table.dataset.unique(), ", ".join(table.backbone.unique())])
+    seeds = f"mean of seeds {seeds}" if len(about["seeds"]) > 1 else f"seed {seeds}"
+    parts = [f"{maker} ({record.id}, {profile} profile): {used}; {seeds}."]
+    pairs = record.notes.get("stands_for", {}).items()
+    if stand_ins := [f"{ours} for {papers}" for ours, papers in pairs if ours != papers]:
+        parts.append(f"Stand-ins: {'; '.join(stand_ins)}.")
     if prior := record.notes.get("prior"):
         parts.append(f"The prior is {prior}.")
     if table.dataset.str.contains("letters").any():
         parts.append("The letters are a synthetic stand-in, built to show the papers' effects.")
-    if profile != "paper" and table.metric.eq("accuracy").any():
+    if profile != "paper" and table.metric.isin(METRICS).any():
         parts.append("The recipe is reduced, so compare effects with the paper's, not levels.")
+        if record.id == "meta-table-10":
+            parts.append("Steps keep the paper's names; their sizes and epochs are scaled down.")
     if "--set" in about["command"]:
         parts.append(f"Some settings were changed: {about['command']}")
     if record.is_outdated:
@@ -33,7 +42,9 @@ def origin(record: Record) -> str:
 
 
 def _label(method: str, setting: str) -> str:
-    pairs = [pair for pair in setting.split(";") if pair and pair != "quoted=yes"]
+    if setting.startswith("step="):
+        return setting.removeprefix("step=").removesuffix(";quoted=yes").replace(";change=", ". ")
+    pairs = [_NAMES.get(p, p) for p in setting.split(";") if p and p != "quoted=yes"]
     # "attention=yes" reads better as "+ attention", and "attention=no" as nothing.
     words = [f"+ {p[:-4]}" if p.endswith("=yes") else p for p in pairs if not p.endswith("=no")]
     return ", ".join([_NAMES.get(method, method), *words]).replace(", +", " +")
@@ -46,31 +57,57 @@ def _quoted(rows: pd.DataFrame) -> str:
     return f"{value:.2f}" + (f" ± {ci95:.2f}" if pd.notna(ci95) else "")
 
 
+def _results(record: Record, **where: object) -> pd.DataFrame:
+    """The rows that a table shows: neither searches, nor curves, nor differences."""
+    rows = record.select(**where)
+    return rows[(rows.split != "val") & rows.epoch.isna() & rows.metric.isin(METRICS)]
+
+
 def comparison(record: Record, **where: object) -> pd.DataFrame:
-    """Our test cells, their paired gain over the first row, and the paper's cells."""
-    paper = published(record.id)
-    rows: dict[str, dict[tuple[str, str], str]] = {}
-    first: dict[int, Scores] = {}
-    cells = record.select(split="test", **where).drop_duplicates(["method", "setting", "shot"])
-    for cell in cells.sort_values("shot", kind="stable").itertuples():
-        key = {"method": cell.method, "setting": cell.setting, "shot": cell.shot}
-        scores: Scores = record.scores(split="test", **key)
-        baseline = first.setdefault(cell.shot, scores)
-        rows.setdefault(_label(cell.method, cell.setting), {}).update(
+    """Our cells, their paired gain over the first row on the same episodes, and the paper's cells.
+
+    In a ladder of steps, the gain is over the step before.
+    """
+    paper, theirs, cells = published(record.id), record.as_published, _results(record, **where)
+    is_ladder = "step" in cells
+    groups = [k for k in ("dataset", "backbone") if cells[k].nunique() > 1 and not is_ladder]
+    repeats = bool(groups) and cells.groupby(groups).setting.nunique().max() == 1
+    rows: dict[tuple[str, ...], dict[tuple[str, str], str]] = {}
+    first: dict[tuple[object, ...], Scores] = {}
+    for _, seeds in cells.groupby([*groups, "method", "setting", "shot"], sort=False, dropna=False):
+        cell, scores = seeds.iloc[0], record.scores_of(seeds)
+        group = (", ".join(cell[groups]),) * bool(groups)
+        column = f"{cell.shot}-shot" if pd.notna(cell.shot) else "variable tasks"
+        baseline = first.setdefault((group, column, cell.tasks), scores)
+        if is_ladder:
+            first[group, column, cell.tasks] = scores
+        same = theirs.loc[cell.name, [*groups, "method", "setting", "shot"]].dropna()
+        rows.setdefault((*group, _label(cell.method, "" if repeats else cell.setting)), {}).update(
             {
-                (f"{cell.shot}-shot", "ours"): f"{scores}",
-                (f"{cell.shot}-shot", "gain"): ""
-                if baseline is scores
-                else f"{scores - baseline:+}",
-                (f"{cell.shot}-shot", "paper"): _quoted(select(paper, **key)),
+                (column, "ours"): f"{scores}",
+                (column, "gain"): "" if baseline is scores else f"{scores - baseline:+}",
+                (column, "paper"): _quoted(select(paper, **same)),
             }
         )
     table = pd.DataFrame.from_dict(rows, orient="index").fillna("")
+    table = table[sorted(table, key=lambda column: column[0])]
+    table.index = table.index if groups else table.index.get_level_values(0)
     return table.loc[:, table.ne("").any()]
 
 
+def by_seed(record: Record) -> pd.DataFrame:
+    """Each training seed's accuracy and gain from meta-learning, and their spread."""
+    table = record.table.pivot_table("value", "seed", ["shot", "method"])
+    for shot in table.columns.unique("shot"):
+        table[shot, "gain"] = table[shot, "Meta-Baseline"] - table[shot, "Classifier-Baseline"]
+    table = table.sort_index(axis=1).rename("seed {}".format).rename_axis(None)
+    spread = {"standard deviation": table.std(), "range": table.max() - table.min()}
+    table = pd.concat([table, pd.DataFrame(spread).T]).rename_axis(columns=[None, None])
+    return table.rename(columns="{}-shot".format, level=0)
+
+
 def paper_table(experiment: str) -> pd.DataFrame:
-    """The published table, with the rows that the paper quotes from other work."""
+    """A published table of one data set, with the rows that the paper quotes from other work."""
     rows: dict[str, dict[str, str]] = {}
     for (method, setting, backbone, shot), cell in published(experiment).groupby(
         ["method", "setting", "backbone", "shot"], sort=False
@@ -80,16 +117,32 @@ def paper_table(experiment: str) -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, orient="index")
 
 
+def paper_sources() -> pd.DataFrame:
+    """The published Table 9, a row for each of Meta-Dataset's sources."""
+    table = settings(published("meta-table-9"))
+    table["source"] = table.dataset.str.removeprefix("Meta-Dataset/")
+    table["train"] = "trained on " + table.train
+    table = table.pivot_table("value", "source", ["train", "method"], sort=False)
+    return table.sort_index(axis=1, level=0, sort_remaining=False).rename_axis(
+        index=None, columns=[None, None]
+    )
+
+
 def legend(record: Record, **where: object) -> str:
     """How to read :func:`comparison`."""
-    cells = record.select(split="test", **where)
+    cells, paper = _results(record, **where), published(record.id)
     counts = " or ".join(f"{count:,}" for count in cells.episodes.unique())
-    text = f"{cells.way.iloc[0]}-way accuracy (%) on test classes, with 95% intervals over {counts}"
-    text += " episodes."
-    if len(cells) > cells.shot.nunique():
-        text += " 'gain' is the paired difference from the first row."
-    if len(published(record.id)):
-        text += f" 'paper' is quoted, and is for {published(record.id).dataset.iloc[0]}."
+    way = cells.way.iloc[0]
+    measure = f"{way}-way accuracy (%)" if pd.notna(way) else "Accuracy (%) on variable tasks"
+    measure = "Single-class AUC (× 100)" if cells.metric.iloc[0] == "auc" else measure
+    classes = "test classes" + " and unseen images of base classes" * ("base" in {*cells.split})
+    text = f"{measure}, on {classes}, with 95% intervals over {counts} episodes."
+    if len(cells) > cells.shot.nunique() * cells.seed.nunique():
+        row = "the step before" if "step" in cells else "the first row on the same episodes"
+        text += f" 'gain' is the paired difference from {row}."
+    if len(paper):
+        names = paper.dataset.str.partition("/")[0].unique()
+        text += f" 'paper' is quoted, and is for {', '.join(names)}."
     return text
 
 
@@ -111,10 +164,13 @@ def as_text(record: Record) -> str:
     """A record for the terminal."""
     test = record.select(split="test")
     if test.epoch.notna().any():
-        index = ["method", "shot", "epoch"]
+        kinds = ("dataset", "backbone", "setting")
+        index = [*(k for k in kinds if test[k].nunique() > 1), "method", "shot", "epoch"]
         body = record.table.pivot_table("value", index, "split", sort=False).round(2).to_string()
-    elif test.metric.eq("accuracy").any():
+    elif test.metric.isin(METRICS).any():
         body = f"{comparison(record).to_string()}\n{legend(record)}"
+        if record.id == "meta-table-1" and test.seed.nunique() > 1:
+            body += f"\n{by_seed(record).round(2).to_string()}"
     elif test.metric.eq("share").any():
         ranked = overlap(record).round(1)
         body = ranked[(ranked.index <= 10) | (ranked.iloc[:, -1] != "")].to_string()
