@@ -33,7 +33,7 @@ def _typed(table: pd.DataFrame) -> pd.DataFrame:
         if name in (*_WHOLE, "value", "ci95"):
             table[name] = pd.to_numeric(table[name]).astype("Int64" if name in _WHOLE else float)
         else:
-            table[name] = table[name].fillna("").astype(str)
+            table[name] = table[name].astype(object).fillna("").astype(str)
     return table
 
 

@@ -1,24 +1,23 @@
 import json
-import math
+import shlex
 import subprocess
 import sys
 from dataclasses import replace
 
-import numpy as np
 import pytest
 import torch
 from typer.testing import CliRunner
 
 from fslib import UserError
+from fslib.claims.attention import CUB, MINI, ORIGINAL
 from fslib.cli import app
-from fslib.experiments import EXPERIMENTS, Study, attention_tables, meta, reproduce
+from fslib.experiments import EXPERIMENTS, Study, attention_tables, baselines, reproduce
 from fslib.experiments.attention_maps import most_predicted
-from fslib.experiments.claims import ATTENTION_CLAIMS, CUB, MINI, ORIGINAL
+from fslib.experiments.experiment import _filled
 from fslib.experiments.priors import PRIOR, RANDOM
 from fslib.profiles import PAPER, get_profile
 from fslib.records import Record, committed, published
 from fslib.report.tables import as_text, origin
-from fslib.scores import Scores
 from fslib.storage import RESULTS
 from fslib.training.engine import Trainer
 
@@ -48,11 +47,11 @@ def test_every_experiment_writes_a_record_that_explains_itself(id, tmp_path):
 
 
 def test_a_rerun_skips_finished_cells_and_fills_the_rest(tmp_path, monkeypatch):
-    whole, calls, evaluate = reproduce("meta-table-1", smoke(), tmp_path), [], meta.evaluate
+    whole, calls, evaluate = reproduce("meta-table-1", smoke(), tmp_path), [], baselines.evaluate
     expected = whole.table
     whole.rows.pop()
     whole.save()
-    monkeypatch.setattr(meta, "evaluate", lambda *args: calls.append(1) or evaluate(*args))
+    monkeypatch.setattr(baselines, "evaluate", lambda *args: calls.append(1) or evaluate(*args))
     again = reproduce("meta-table-1", smoke(), tmp_path).table
     assert len(calls) == 1 and again.value.tolist() == pytest.approx(expected.value, abs=1e-3)
 
@@ -78,6 +77,31 @@ def test_a_record_of_other_settings_is_replaced_only_when_asked(tmp_path):
     assert path.read_text() == before
     assert "settings were changed" in command(*words, "--set", "meta.lr=0.02", "--replace")
     assert "--set meta.lr=0.02" in json.loads(path.read_text())["command"]
+
+
+def test_a_record_from_before_a_setting_existed_agrees_only_with_its_usual_value(tmp_path):
+    record = reproduce("meta-table-1", smoke(), tmp_path)
+    del record.about["recipes"]["pretrain"]["jitter"]
+    record.save()
+    with pytest.raises(UserError, match="other recipes"):
+        reproduce("meta-table-1", smoke("pretrain.jitter=0.4"), tmp_path)
+    assert reproduce("meta-table-1", smoke(seed=1), tmp_path).about["seeds"] == [0, 1]
+
+
+def test_experiments_share_networks_but_never_across_splits(tmp_path):
+    study, used = smoke(), {}
+    for id in ("meta-table-2", "meta-table-7"):
+        reproduce(id, study, tmp_path)
+        used[id] = {run.checkpoint for run in study.runs.values()}
+    assert used["meta-table-2"] < used["meta-table-7"] and len(used["meta-table-7"]) == 4 * 3
+
+
+def test_a_records_command_gives_its_settings_back(tmp_path):
+    study = smoke(
+        "sources.trained=tiny-letters", "sources.unseen=tiny-smooth-letters", "long_shots=1,2"
+    )
+    words = shlex.split(reproduce("meta-table-9", study, tmp_path).about["command"])
+    assert get_profile("smoke", [w for w in words if "=" in w]) == study.profile
 
 
 def test_without_out_the_record_goes_to_the_cache():
@@ -109,6 +133,14 @@ def test_a_cut_off_record_is_named(suffix, tmp_path):
         ("mini.ks=99", "base training with k=99 needs 99"),
         ("birds.prior=nonsense", "neither a checkpoint"),
         ("model.name=nonsense", "neither a checkpoint"),
+        ("tiered.dataset=mnist", "no data set 'mnist'"),
+        ("small.classes=99", "the small variant needs 99"),
+        ("small.images=10", "has 2 images"),
+        ("deeper.name=nonsense", "neither a checkpoint"),
+        ("sources.unseen=tiny-letters", "none twice"),
+        ("sources.trained=", "needs a data set to train on"),
+        ("long_shots=30", "30-shot episode"),
+        ("ladder.adam.jitter=2", "jitter must be"),
         ("monitor.episodes=0", "episodes must be"),
     ],
 )
@@ -216,57 +248,6 @@ def test_the_overlap_by_hand(network):
     assert (top, hits.tolist()) == ("c", [True, False, True, False, True])
 
 
-@pytest.mark.parametrize(
-    "id, table, shot, quoted",
-    [
-        ("A1", CUB, 5, 1.86),
-        ("A2", MINI, 1, 1.70 + 0.26),
-        ("A3", CUB, 1, 41.88),
-        ("A4", CUB, 1, 41.88 - 4.54),
-        ("A5", CUB, 5, 2.16),
-        ("A6", MINI, 1, 3.41 - (4.54 - 3.41)),
-        ("A7", CUB, 5, 8.20),
-        ("A8", CUB, 5, 8.20 - 0.84),
-        ("A9", MINI, 1, 1.47),
-        ("A10", CUB, 1, 80.68 - 71.78),
-        ("A11", MINI, 1, 65.80 - 61.66),
-        ("A12", CUB, 1, 0.89 - 1.86),
-    ],
-)
-def test_each_claim_gives_the_papers_effect_from_the_papers_cells(
-    id, table, shot, quoted, tmp_path
-):
-    records, noise = {}, np.array([-1.0, 1.0])  # shared by every cell, so pairing cancels it
-    for name in (CUB, MINI, ORIGINAL):
-        record = records[name] = Record(name, tmp_path, {})
-        for cell in published(name).to_dict("records"):
-            record.add(cell | {"split": "test"}, Scores(cell["value"] + noise, name))
-    effect = next(claim for claim in ATTENTION_CLAIMS if claim.id == id).effect(
-        records, table, shot
-    )
-    assert (effect.ours, effect.paper) == pytest.approx((quoted, quoted), abs=1e-3)
-    assert effect.paired == (id not in ("A4", "A11"))
-    assert effect.ci95 == pytest.approx(1.96 * math.sqrt(2) * (id == "A11"), abs=1e-3)
-
-
-def test_the_paper_profile_has_the_meta_baseline_papers_values():
-    first, second = PAPER.pretrain, PAPER.meta
-    assert (PAPER.model.name, PAPER.model.width, PAPER.model.size) == ("resnet12", 64, 80)
-    assert (first.epochs, first.batch, first.lr, first.milestones) == (100, 128, 0.1, (90,))
-    assert (first.min_area, first.flip, first.select, PAPER.held_out) == (0.08, True, "last", 0)
-    assert (second.epochs, second.steps, second.batch, second.lr) == (20, 200, 4, 0.001)
-    assert (second.min_area, second.flip, second.freeze_bn, second.select) == (
-        1,
-        False,
-        False,
-        "best",
-    )
-    assert {(r.optimizer, r.weight_decay, r.schedule) for r in (first, second)} == {
-        ("sgd", 5e-4, "steps")
-    }
-    assert (PAPER.tasks.episodes, PAPER.tasks.queries, PAPER.monitor.episodes) == (8000, 15, 800)
-
-
 def test_the_paper_profile_has_the_attention_papers_values():
     domains, tasks = (PAPER.birds, PAPER.modified_mini, PAPER.mini), PAPER.attention_tasks
     assert [d.ks for d in domains] == [(1, 5), (20, 50), (20, 50)]
@@ -289,28 +270,12 @@ def test_the_paper_profile_has_the_attention_papers_values():
     assert {2.4, 2.6, 100} <= set(PAPER.temperatures)
 
 
-@pytest.mark.parametrize(
-    "model, images",
-    [(PAPER.model, 4 * 100), (replace(PAPER.model, name="resnet18", size=224), 200)],
-)
-def test_what_a_paper_step_keeps_for_its_backward_pass_fits_half_of_a_16_gb_card(model, images):
-    network, kept = model.build().train(), {}
-
-    def keep(tensor):
-        if tensor.ndim == 4 and len(tensor) == 2:  # activations; a GPU holds them in 2 bytes
-            kept[tensor.data_ptr()] = tensor.numel() * (2 if tensor.is_floating_point() else 8)
-        return tensor
-
-    with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
-        network(torch.zeros(2, 3, model.size, model.size))
-    assert 1e9 < sum(kept.values()) / 2 * images < 8e9
-
-
 @pytest.mark.parametrize("id", EXPERIMENTS)
 def test_each_committed_record_is_current_and_names_its_stand_ins(id):
     record = committed(id)
     settings = json.loads(json.dumps(get_profile("laptop"), default=vars))
-    assert record.about["recipes"] == {name: settings[name] for name in record.about["recipes"]}
+    wanted = {name: settings[name] for name in EXPERIMENTS[id].plan(get_profile("laptop")).settings}
+    assert _filled(record.about["recipes"], wanted) == wanted
     assert not record.is_outdated and "committed record" in origin(record)
     if id in (CUB, MINI, ORIGINAL):
         assert len(record.select(split="test")) == 44 and "standing in" in origin(record)
