@@ -14,3 +14,7 @@ parts:
       - file: reference/gpus
       - file: reference/speed
       - file: reference/files
+      - file: reference/api
+      - file: reference/extending
+      - file: reference/glossary
+      - file: reference/bibliography

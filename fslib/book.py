@@ -1,5 +1,6 @@
 """Building the site: papermill runs the chapters, and Jupyter Book only renders them."""
 
+import hashlib
 import importlib.util
 import os
 import shutil
@@ -12,7 +13,9 @@ from fslib import UserError
 from fslib.data.catalogue import check_obtainable
 from fslib.experiments import EXPERIMENTS, Study
 from fslib.records import Record
-from fslib.storage import PROJECT, RESULTS
+from fslib.storage import PROJECT, RESULTS, replacing
+
+MANIFEST = ".fslib-sources"  # the checksum of each file, as it was written
 
 
 def build(folder: Path, profile: str, data: Path | None, seed: int, device: str) -> Path:
@@ -24,7 +27,8 @@ def build(folder: Path, profile: str, data: Path | None, seed: int, device: str)
         if id == "meta-table-1" or not Record.exists(RESULTS / profile, id):
             for name in experiment.plan(study.profile).data:
                 check_obtainable(name, study.data)
-    write_sources(folder)
+    for name in write_sources(folder):
+        print(f"Keeping your {name}; move it away to get this release's.")
     chapters = folder / "book" / "chapters"
     shutil.rmtree(chapters, ignore_errors=True)  # so that no page of an earlier build is rendered
     chapters.mkdir()
@@ -47,15 +51,35 @@ def build(folder: Path, profile: str, data: Path | None, seed: int, device: str)
     return folder / "book" / "_build" / "html" / "index.html"
 
 
-def write_sources(folder: Path) -> None:
-    """Copy the notebooks and book sources into ``folder``, never over a file that is there."""
-    for part in ("notebooks", "book"):
-        for source in (PROJECT / part).rglob("*"):
-            relative = source.relative_to(PROJECT)
-            made = {"_build", "chapters", ".ipynb_checkpoints"} & set(relative.parts)
-            if source.is_file() and not made and not (folder / relative).exists():
-                (folder / relative).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(source, folder / relative)
+def write_sources(folder: Path) -> list[str]:
+    """Bring the notebooks and book sources in ``folder`` up to date, but for the user's edits.
+
+    Returns:
+        The files that differ both from this release's and from what was last written there.
+    """
+    if folder.resolve() == PROJECT.resolve():
+        return []
+    manifest, kept = folder / MANIFEST, []
+    lines = manifest.read_text("utf-8").splitlines() if manifest.exists() else []
+    written = {name: checksum for checksum, _, name in (line.partition("  ") for line in lines)}
+    for source in sorted(f for part in ("notebooks", "book") for f in (PROJECT / part).rglob("*")):
+        relative = source.relative_to(PROJECT)
+        if source.is_dir() or {"_build", "chapters", ".ipynb_checkpoints"} & set(relative.parts):
+            continue
+        name, copy = relative.as_posix(), folder / relative
+        if copy.exists() and _checksum(copy) not in (written.get(name), _checksum(source)):
+            kept.append(name)
+            continue
+        with replacing(copy) as scratch:
+            shutil.copyfile(source, scratch)
+        written[name] = _checksum(source)
+    with replacing(manifest) as scratch:
+        scratch.write_text("".join(f"{c}  {name}\n" for name, c in written.items()), "utf-8")
+    return kept
+
+
+def _checksum(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
 def _run(notebook: Path, output: Path, parameters: dict[str, object]) -> None:

@@ -64,11 +64,15 @@ def encode(
     return features
 
 
+def require_finite(features: Tensor) -> None:
+    if not features.sum().isfinite():
+        raise UserError("The embeddings are not finite: if training diverged, lower its rate.")
+
+
 @torch.no_grad()
 def predict(features: Tensor, episodes: Episodes, head: Head | None = None) -> Tensor:
     """The label given to each query, (episodes, queries); by default by the cosine head."""
-    if not features.sum().isfinite():
-        raise UserError("The embeddings are not finite: if training diverged, lower its rate.")
+    require_finite(features)
     device, spec, dim = features.device, episodes.spec, features.shape[1]
     head = head or PrototypeHead().to(device)
     labels = spec.labels[: spec.support].to(device)
@@ -105,6 +109,7 @@ def auc(features: Tensor, episodes: Episodes) -> Scores:
     Only the first class's support is used. The area is the chance that a query of that class has
     a higher cosine with its centroid than a query of another, with a tie counting a half.
     """
+    require_finite(features)
     labels, n, areas = episodes.spec.labels, episodes.spec.support, []
     for index in episodes.index.split(256):
         centroid = features[index[:, :n][:, labels[:n] == 0]].mean(1, keepdim=True)
@@ -115,9 +120,11 @@ def auc(features: Tensor, episodes: Episodes) -> Scores:
 
 
 def encode_used(
-    network: Network, images: ImageSet, index: Tensor, precision: str = "auto"
+    network: Network, images: ImageSet, index: Tensor, source: str, precision: str = "auto"
 ) -> tuple[Tensor, Tensor]:
     """Embeddings of just the images that ``index`` names, and ``index`` as positions in those."""
+    if source != images.fingerprint:
+        raise UserError("These episodes were drawn from other images.")
     used = torch.zeros(len(images), dtype=torch.bool)
     used[index.flatten()] = True
     features = encode(network, images.subset(used), precision=precision)
@@ -132,8 +139,6 @@ def evaluate(
     head: Head | None = None,
 ) -> Scores:
     """Each episode's accuracy, by default under the network's own head."""
-    if episodes.source != images.fingerprint:
-        raise UserError("These episodes were drawn from other images.")
-    features, index = encode_used(network, images, episodes.index, precision)
+    features, index = encode_used(network, images, episodes.index, episodes.source, precision)
     guesses = predict(features, replace(episodes, index=index), head or network.head)
     return accuracy(guesses, episodes)

@@ -50,6 +50,10 @@ class Small:
     pretrain: Recipe
     meta: Recipe
 
+    def __post_init__(self) -> None:
+        if min(self.classes, self.images) < 1:
+            raise UserError("A small variant needs 1 or more classes, and 1 or more images.")
+
 
 @dataclass(frozen=True)
 class Sources:
@@ -67,9 +71,10 @@ class Sources:
     episodes: int
 
     def __post_init__(self) -> None:
-        names = (*self.trained, *self.unseen)
-        if len(set(map(source, names))) < len(names) or not self.trained:
-            raise UserError("sources needs a data set to train on, and may name none twice.")
+        for name in (*self.trained, *self.unseen):
+            source(name)
+        if not self.trained:
+            raise UserError("sources needs a data set to train on.")
         if self.episodes < 2 or self.meta.steps < 1:
             raise UserError("sources needs 2 or more episodes, and 1 or more steps in meta.")
 

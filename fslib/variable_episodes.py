@@ -9,7 +9,7 @@ from torch import Tensor
 from fslib import UserError
 from fslib.data import ImageSet
 from fslib.data.images import Related
-from fslib.evaluation import Head, encode_used
+from fslib.evaluation import Head, encode_used, require_finite
 from fslib.models import Network
 from fslib.scores import Scores
 from fslib.storage import digest
@@ -77,9 +77,9 @@ def sample_variable_episodes(
         index[i] = np.resize(task, length)
         labels = np.arange(ways)
         marks[i, : len(task), 0] = np.concatenate([labels.repeat(shots), labels.repeat(queries)])
-        marks[i, : len(task), 1] = np.repeat([SUPPORT, QUERY], [shots.sum(), ways * queries])
+        marks[i, : len(task), 1] = np.where(np.arange(len(task)) < shots.sum(), SUPPORT, QUERY)
     tensors = map(torch.from_numpy, (index, marks, classes))
-    return VariableEpisodes(*tensors, source=images.fingerprint)  # type: ignore[misc]
+    return VariableEpisodes(*tensors, source=images.fingerprint)  # type: ignore[misc, arg-type]
 
 
 def task_sizes(sizes: np.ndarray, beta: float, tilt: np.ndarray) -> tuple[np.ndarray, int]:
@@ -111,9 +111,8 @@ def evaluate_variable(
     network: Network, images: ImageSet, episodes: VariableEpisodes, precision: str = "auto"
 ) -> Scores:
     """Each task's accuracy under the network's own head."""
-    if episodes.source != images.fingerprint:
-        raise UserError("These episodes were drawn from other images.")
-    features, index = encode_used(network, images, episodes.index, precision)
+    features, index = encode_used(network, images, episodes.index, episodes.source, precision)
+    require_finite(features)
     percent = []
     for rows, marks, length in zip(index, episodes.marks, episodes.lengths, strict=True):
         logits, truth = solve(network.head, features[rows[:length]], marks)

@@ -106,6 +106,12 @@ def test_without_validation_classes_the_last_epoch_is_kept(network, splits):
     assert run.epoch == 2 and "val" not in run.history
 
 
+def test_with_nothing_to_monitor_each_shape_of_episode_is_still_its_own_run(network, splits):
+    data, recipe = replace(splits, val=splits.val.of_classes([])), Recipe(1, 1, 0.01, 1)
+    one, two = (metatrain(network, data, recipe, spec=EpisodeSpec(3, k, 2)) for k in (1, 2))
+    assert one.network.fingerprint != two.network.fingerprint
+
+
 def pictures(data):
     parts = (data.base, data.val, data.test)
     return {n: p.pixels(p.labels == i) for p in parts for i, n in enumerate(p.classes)}

@@ -124,6 +124,8 @@ def effect(id, ours, part=0, by_seed=None):
         (effect("M1", -0.6), REVERSED),
         (effect("M1", 0.4), INCONCLUSIVE),  # one seed, and within the spread
         (effect("A1", 0.4), HOLDS),  # but one network
+        (effect("M16", -0.4), HOLDS),  # it claims no gain
+        (effect("M16", -0.6), REVERSED),
         (effect("A1", 0.05), INCONCLUSIVE),
         (effect("M1", 0.4, by_seed=(0.35, 0.4, 0.45)), HOLDS),
         (effect("M1", 1.0, by_seed=(0.2, 1.0, 1.8)), INCONCLUSIVE),

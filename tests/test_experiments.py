@@ -79,7 +79,7 @@ def test_a_record_of_other_settings_is_replaced_only_when_asked(tmp_path):
     assert "--set meta.lr=0.02" in json.loads(path.read_text())["command"]
 
 
-def test_a_record_from_before_a_setting_existed_agrees_only_with_its_usual_value(tmp_path):
+def test_a_record_from_before_a_setting_existed_agrees_only_with_its_default(tmp_path):
     record = reproduce("meta-table-1", smoke(), tmp_path)
     del record.about["recipes"]["pretrain"]["jitter"]
     record.save()
@@ -98,7 +98,7 @@ def test_experiments_share_networks_but_never_across_splits(tmp_path):
 
 def test_a_records_command_gives_its_settings_back(tmp_path):
     study = smoke(
-        "sources.trained=tiny-letters", "sources.unseen=tiny-smooth-letters", "long_shots=1,2"
+        "sources.unseen=tiny-smooth-letters", "sources.trained=tiny-letters", "long_shots=1,2"
     )
     words = shlex.split(reproduce("meta-table-9", study, tmp_path).about["command"])
     assert get_profile("smoke", [w for w in words if "=" in w]) == study.profile
@@ -137,7 +137,11 @@ def test_a_cut_off_record_is_named(suffix, tmp_path):
         ("small.classes=99", "the small variant needs 99"),
         ("small.images=10", "has 2 images"),
         ("deeper.name=nonsense", "neither a checkpoint"),
-        ("sources.unseen=tiny-letters", "none twice"),
+        ("sources.unseen=tiny-letters", "letters comes twice"),
+        ("large_encoder.name=resnet12", "comes twice"),
+        ("tiered.dataset=tiny-letters", "comes twice"),
+        ("small.classes=-1", "1 or more classes"),
+        ("large.pretrain.chunk=1", "2 or more images"),
         ("sources.trained=", "needs a data set to train on"),
         ("long_shots=30", "30-shot episode"),
         ("ladder.adam.jitter=2", "jitter must be"),
@@ -273,9 +277,20 @@ def test_the_paper_profile_has_the_attention_papers_values():
 @pytest.mark.parametrize("id", EXPERIMENTS)
 def test_each_committed_record_is_current_and_names_its_stand_ins(id):
     record = committed(id)
-    settings = json.loads(json.dumps(get_profile("laptop"), default=vars))
-    wanted = {name: settings[name] for name in EXPERIMENTS[id].plan(get_profile("laptop")).settings}
-    assert _filled(record.about["recipes"], wanted) == wanted
+    profile = get_profile("laptop")
+    settings = json.loads(json.dumps(profile, default=vars))
+    wanted = {name: settings[name] for name in EXPERIMENTS[id].plan(profile).settings}
+    assert set(record.about["recipes"]) == set(wanted)
+    assert _filled(record.about["recipes"], profile, list(wanted)) == wanted
+    if id.startswith("meta"):  # it has every cell: as many as a smoke run, but for the epochs
+        cells = (
+            r.table.query("seed == 0").fillna({"epoch": 0})
+            for r in (record, reproduce(id, smoke()))
+        )
+        ours, whole = (
+            table.query("epoch == 0").groupby(["method", "setting"]).size() for table in cells
+        )
+        assert ours.equals(whole)
     assert not record.is_outdated and "committed record" in origin(record)
     if id in (CUB, MINI, ORIGINAL):
         assert len(record.select(split="test")) == 44 and "standing in" in origin(record)

@@ -1,6 +1,7 @@
 """The chapters through papermill, and the site that they make."""
 
 import base64
+import importlib
 import json
 import re
 import shutil
@@ -10,6 +11,7 @@ import sys
 import pytest
 from conftest import write_image
 
+from fslib import book
 from fslib.storage import PROJECT
 
 NOTEBOOKS = sorted((PROJECT / "notebooks").glob("*.ipynb"))
@@ -94,6 +96,38 @@ def test_the_site_builds_cleanly_elsewhere_and_a_failing_cell_fails_it(tmp_path)
     assert failed.returncode == 1 and f"{first.name} failed with ZeroDivisionError" in failed.stderr
     assert first.read_bytes() == (tmp_path / "edited").read_bytes()
     assert not (tmp_path / "book" / "chapters" / NOTEBOOKS[1].name).exists()
+
+
+def test_sources_are_updated_unless_the_user_has_edited_them(tmp_path, monkeypatch):
+    release, folder = tmp_path / "release" / "notebooks", tmp_path / "mine"
+    release.mkdir(parents=True)
+    monkeypatch.setattr(book, "PROJECT", release.parent)
+    for name in "abc":
+        (release / name).write_text("old")
+    assert book.write_sources(folder) == []
+    (folder / "notebooks/b").write_text("edited")
+    (folder / "notebooks/d").write_text("of unknown origin")
+    for name in "abcd":
+        (release / name).write_text("new")
+    for _ in range(2):
+        assert book.write_sources(folder) == ["notebooks/b", "notebooks/d"]
+        found = [(folder / "notebooks" / name).read_text() for name in "abcd"]
+        assert found == ["new", "edited", "new", "of unknown origin"]
+
+
+def test_every_name_on_the_api_page_exists():
+    page = (PROJECT / "book/reference/api.md").read_text("utf-8")
+    rows = re.findall(r"^\| `(fslib[\w.]*)` \| (.+?) \|", page, re.MULTILINE)
+    assert len(rows) > 10
+    for module, names in rows:
+        for name in re.findall(r"`(\w+)", names):
+            assert hasattr(importlib.import_module(module), name), (module, name)
+
+
+def test_the_example_of_a_new_experiment_runs():
+    page, names = (PROJECT / "book/reference/extending.md").read_text("utf-8"), {}
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1].replace('"demo"', '"smoke"'), names)
+    assert len(names["record"].table) == 4 and names["record"].table.tasks.nunique() == 2
 
 
 def test_the_last_chapter_copes_with_one_example_a_class(tmp_path, network):

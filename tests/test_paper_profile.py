@@ -4,6 +4,7 @@ import hashlib
 import io
 import os
 import pickle
+import shutil
 import zipfile
 from dataclasses import fields, is_dataclass, replace
 
@@ -209,6 +210,14 @@ def test_imagenet_800_takes_novel_and_unseen_images_from_val(root, network):
         for a in (1, 0.5)
     )
     assert plain.max() < 0 < cropped.max()  # only random crops reach the white edges
+
+
+def test_a_benchmark_keeps_its_fingerprint_when_it_moves_and_not_when_it_changes(root, tmp_path):
+    shutil.copytree(root / "meta-dataset/dtd", tmp_path / "meta-dataset/dtd")
+    before = load_dataset("meta-dataset/dtd", root).fingerprint
+    assert load_dataset("meta-dataset/dtd", tmp_path).fingerprint == before
+    write_image(tmp_path / "meta-dataset/dtd/banded/0.png")
+    assert load_dataset("meta-dataset/dtd", tmp_path).fingerprint != before
 
 
 def test_a_flat_ilsvrc_val_folder_is_explained(tmp_path):

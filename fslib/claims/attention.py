@@ -72,7 +72,7 @@ CLAIMS = (
         tuple(
             _part(
                 f"{step.title()} adds to {other}",
-                partial(_gain, step=step, **{other: "yes"}),
+                partial(_gain, step=step, **{other: "yes"}),  # type: ignore[arg-type]
                 one_network=True,
             )
             for step, other in (("attention", "adaptation"), ("adaptation", "attention"))

@@ -53,6 +53,7 @@ class Part:
         places: where to measure it: an experiment, and columns that all its lookups share.
         one_network: no training separates the things compared, so no seed can.
         somewhere: it asserts a positive difference in some place, and not in every one.
+        or_zero: it asserts only that the difference is not negative.
         testable: whether a record is one that can test it.
     """
 
@@ -62,6 +63,7 @@ class Part:
     shots: tuple[int | None, ...] = (1, 5)
     one_network: bool = False
     somewhere: bool = False
+    or_zero: bool = False
     testable: Callable[[Record], bool] = field(default=lambda _: True)
 
     def effects(self, records: Records) -> Iterator[Effect]:
@@ -84,7 +86,7 @@ class Part:
             seeds.append(set(rows.seed))
             return records[table].scores_of(rows)
 
-        def measure(**seed: int) -> Any:
+        def measure(**seed: Any) -> Any:
             return self.difference(partial(ours, **fixed, **seed))
 
         measure()  # to learn which seeds all of its cells have

@@ -190,9 +190,10 @@ CLAIMS = (
         "Trained on ILSVRC alone, meta-learning adds nothing",
         (
             _source_part(
-                "The classifier is ahead of the Meta-Baseline",
+                "The classifier is no worse than the Meta-Baseline",
                 _minus("method", CB, MB),
                 _sources(SOURCES.values(), train="ILSVRC"),
+                or_zero=True,
             ),
         ),
     ),

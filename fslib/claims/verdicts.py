@@ -1,5 +1,6 @@
 """The one rule that turns effects into verdicts. Chapter 10 states it in words."""
 
+import math
 from collections.abc import Sequence
 
 from fslib.claims.claim import Claim, Effect, Records
@@ -14,7 +15,7 @@ VERDICTS = (HOLDS, REVERSED, INCONCLUSIVE, UNTESTABLE)
 def seed_spread(table_1: Record) -> float:
     """The widest gap between two seeds of one of Table 1's cells; infinite with a single seed."""
     cells = table_1.table.groupby(["method", "shot"]).value
-    return float((cells.max() - cells.min()).max()) if cells.size().min() > 1 else float("inf")
+    return float((cells.max() - cells.min()).max()) if cells.size().min() > 1 else math.inf
 
 
 def margin(effect: Effect, spread: float) -> float:
@@ -26,7 +27,7 @@ def margin(effect: Effect, spread: float) -> float:
 
 def of_effect(effect: Effect, spread: float) -> str:
     if abs(effect.ours) <= margin(effect, spread):
-        return INCONCLUSIVE
+        return HOLDS if effect.part.or_zero and spread < math.inf else INCONCLUSIVE
     return HOLDS if effect.ours > 0 else REVERSED
 
 
@@ -59,4 +60,4 @@ def of_claim(claim: Claim, effects: Sequence[Effect], spread: float) -> str:
 
 
 def spread_of(records: Records) -> float:
-    return seed_spread(records["meta-table-1"]) if "meta-table-1" in records else float("inf")
+    return seed_spread(records["meta-table-1"]) if "meta-table-1" in records else math.inf

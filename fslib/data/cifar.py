@@ -32,8 +32,7 @@ def fc100(root: Path) -> Splits:
     """60/20/20 classes, of which no two splits share a superclass (Oreshkin et al. 2018)."""
     images, listed = cifar100(root), class_list("cifar100")
     names = (listed["class"][listed.fc100_split == split].tolist() for split in SPLITS)
-    base, val, test = map(images.of_classes, names)
-    return Splits("FC100", base, val, test)
+    return Splits("FC100", *map(images.of_classes, names))
 
 
 def cifar100_prior(root: Path) -> Splits:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -94,6 +95,18 @@ def load_files(
     except FileNotFoundError as error:
         raise UserError(f"{error.filename} is missing, or is a link to nothing.") from error
     return ImageSet(store, torch.arange(len(paths)), labels, tuple(by_class), source)
+
+
+def load_benchmark(by_class: Mapping[str, Sequence[str]], framing: Framing) -> ImageSet:
+    """Images of a published data set too large to store, decoded whenever they are used.
+
+    They are known by their names and sizes, so a long run resumes after they are moved or copied.
+    """
+    listing = {
+        name: digest([(os.path.basename(path), os.path.getsize(path)) for path in paths])
+        for name, paths in by_class.items()
+    }
+    return replace(load_files(by_class, framing, cache=False), source=digest(listing, framing))
 
 
 def load_folder(folder: str | os.PathLike, framing: Framing | int, cache: bool = True) -> ImageSet:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fslib import UserError
 from fslib.data.decoding import Files, Framing
-from fslib.data.folders import find_classes, load_files
+from fslib.data.folders import find_classes, load_benchmark
 from fslib.data.images import Splits
 from fslib.data.lists import class_list
 
@@ -27,7 +27,7 @@ def imagenet800(root: Path) -> Splits:
             "images into a folder for each wnid, as torchvision.datasets.ImageNet does."
         )
     test, held_out, base = (
-        load_files(find_classes(folder / part, wnids), CENTRE, cache=False)
+        load_benchmark(find_classes(folder / part, wnids), CENTRE)
         for part, wnids in (("val", novel), ("val", known), ("train", known))
     )
     assert isinstance(base.store, Files)

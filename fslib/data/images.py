@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -29,6 +29,7 @@ class ImageSet:
         masks: bool (stored, side, side), true on the object, where that is known.
         uncropped: where the store keeps only each picture's centre, the whole pictures in the
             same order, for random crops to be cut from.
+        workers: the most processes that read ahead for a GPU.
     """
 
     store: Tensor | Files
@@ -38,6 +39,7 @@ class ImageSet:
     source: str
     masks: Tensor | None = None
     uncropped: Files | None = None
+    workers: int = 12
 
     @classmethod
     def from_tensors(
@@ -124,7 +126,7 @@ class ImageSet:
             return
         on_gpu = device.type == "cuda"
         # Workers are forked, since spawning would copy a mapped store into each of them.
-        workers = min(os.cpu_count() or 1, 12) if on_gpu and hasattr(os, "fork") else 0
+        workers = min(os.cpu_count() or 1, self.workers) if on_gpu and hasattr(os, "fork") else 0
         loader = DataLoader(
             _Reader(self.store),
             sampler=rows.split(sizes),
@@ -191,7 +193,7 @@ class Splits:
     val: ImageSet
     test: ImageSet
     held_out: ImageSet | None = None
-    related: Related | None = None
+    related: Related | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         for one, other in (("base", "val"), ("base", "test"), ("val", "test")):
@@ -204,7 +206,9 @@ class Splits:
 
     @property
     def fingerprint(self) -> str:
-        return digest([part.fingerprint for part in (self.base, self.val, self.test)])
+        parts = (self.base, self.val, self.test, self.held_out)
+        images = [part.fingerprint for part in parts if part is not None]
+        return digest(images, *filter(None, [self.related]))
 
     def hold_out(self, count: int) -> "Splits":
         """Set ``count`` images of each base class aside, unless some are spare already."""

@@ -41,8 +41,7 @@ def letters(
         splits = _generate(kind, classes, images, tiered)
         checkpoints.write(path, "set of letters", {"splits": splits})
     saved = checkpoints.read(path, "set of letters")["splits"]
-    base, val, test = (ImageSet.from_tensors(*split) for split in saved)
-    return Splits(name, base, val, test)
+    return Splits(name, *(ImageSet.from_tensors(*split) for split in saved))
 
 
 def _generate(

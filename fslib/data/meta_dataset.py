@@ -4,7 +4,7 @@ from pathlib import Path
 
 from fslib import UserError
 from fslib.data.decoding import Framing
-from fslib.data.folders import find_classes, load_files
+from fslib.data.folders import find_classes, load_benchmark, load_files
 from fslib.data.images import ImageSet, Related, Splits
 from fslib.data.lists import SPLITS, class_list
 
@@ -42,7 +42,7 @@ def meta_dataset(root: Path, source: str) -> Splits:
         return omniglot(root, SIDE, name)
     splits = [[each.replace("/", "_") for each in part] for part in classes(source)]
     files = find_classes(root / folder_of(source), sum(splits, []))
-    whole, related = load_files(files, Framing(SIDE), cache=False), None
+    whole, related = load_benchmark(files, Framing(SIDE)), None
     if source == "ilsvrc_2012":
         families = class_list("imagenet_groups").classes.str.split()
         related = Related(tuple(map(tuple, families)), whole=True)
@@ -65,8 +65,7 @@ def omniglot(root: Path, size: int, name: str = "Omniglot") -> Splits:
 
 
 def _divide(name: str, whole: ImageSet, splits: list[list[str]], related: Related | None) -> Splits:
-    base, val, test = map(whole.of_classes, splits)
-    return Splits(name, base, val, test, related=related)
+    return Splits(name, *map(whole.of_classes, splits), related=related)
 
 
 def _fetch_omniglot(root: Path, background: bool) -> Path:

@@ -39,5 +39,5 @@ def expecting(path: Path, dataset: str) -> Iterator[None]:
     except (pickle.PickleError, EOFError, LookupError, TypeError, ValueError, BadZipFile) as error:
         raise UserError(
             f"{path} is cut off or is not {dataset} ({error}): "
-            "move it away to have it downloaded again."
+            "replace it, or move it away to have it downloaded again."
         ) from error

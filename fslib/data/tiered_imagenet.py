@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from fslib import UserError
 from fslib.data.downloads import Download
 from fslib.data.images import ImageSet, Splits
 from fslib.data.lists import SPLITS
@@ -30,7 +31,8 @@ LABELS = {split: Download(f"{_ZENODO}{split}_labels.pkl") for split in SPLITS}
 def tiered_imagenet(root: Path) -> Splits:
     """351/97/160 classes at 84 px, all in one store, so that they can be split anew."""
     files = {split: _files(root, split) for split in SPLITS}
-    labels, names = [], {}
+    labels: list[torch.Tensor] = []
+    names: dict[str, list[str]] = {}
     for split, (_, path) in files.items():
         with expecting(path, NAME):
             content = unpickle(path)
@@ -60,7 +62,13 @@ def _files(root: Path, split: str) -> tuple[Path, Path]:
         return IMAGES[split].fetch(root), LABELS[split].fetch(root)
     arrays = folder / f"{split}_images.npz"
     images = arrays if arrays.exists() else folder / f"{split}_images_png.pkl"
-    return images, folder / f"{split}_labels.pkl"
+    labels = folder / f"{split}_labels.pkl"
+    if missing := [path.name for path in (images, labels) if not path.exists()]:
+        raise UserError(
+            f"{folder} lacks {missing[0]}: complete the folder, "
+            f"or move it away to have {NAME} downloaded."
+        )
+    return images, labels
 
 
 def _pixels(path: Path, count: int) -> Iterator[np.ndarray]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from fslib import UserError
 from fslib.data import ImageSet, Splits
 from fslib.data.catalogue import source
 from fslib.episodes import sample_episodes
@@ -47,6 +48,8 @@ class Baselines:
 
     def check(self, shots: int = max(SHOTS)) -> dict[str, str]:
         """Refuse now if the encoder cannot run, or any episode to come cannot be drawn."""
+        if 1 in (self.setup.pretrain.batch, self.setup.pretrain.chunk):
+            raise UserError("Batch norm needs 2 or more images in a pre-training batch or chunk.")
         self.setup.model.build().at_size(self.setup.model.size)
         for images in (self.data.base, self.data.test, *self.monitor.splits(self.data).values()):
             self.profile.tasks.spec(shots).check(images)

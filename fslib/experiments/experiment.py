@@ -4,8 +4,8 @@ import os
 import shlex
 import subprocess
 import time
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, is_dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import MISSING, asdict, dataclass, fields, is_dataclass
 from importlib import metadata
 from json import dumps, loads
 from pathlib import Path
@@ -60,7 +60,7 @@ class Experiment:
         """Check the inputs, and find the record to go on with: in ``out``, or else the cache."""
         profile, plan = study.profile, self.plan(study.profile)
         data = {name: study.dataset(name).fingerprint for name in plan.data} | self.check(study)
-        recipes = _recipes(profile, plan)
+        recipes = {name: _as_json(getattr(profile, name)) for name in plan.settings}
         dtype = str(compute_dtype(study.device, profile.precision)).removeprefix("torch.")
         identity = {"numerics": NUMERICS, "recipes": recipes, "data": data, "precision": dtype}
         key = digest(identity, study.seed, study.device.type, processes())
@@ -68,8 +68,10 @@ class Experiment:
         record = Record(self.id, folder, {"id": self.id, "profile": profile.name, **identity})
         if Record.exists(folder, self.id) and not replace:
             record = Record.load(folder, self.id)
-            usual = identity | {"recipes": _recipes(PROFILES[profile.name], plan)}
-            stored = _filled(record.about, usual)
+            stored = record.about | {
+                "recipes": _filled(record.about["recipes"], profile, plan.settings),
+                "data": data | record.about["data"],
+            }
             if changed := [name for name, value in identity.items() if stored[name] != value]:
                 raise UserError(
                     f"{folder / self.id}.csv was made with other {' and '.join(changed)}: "
@@ -82,15 +84,23 @@ class Experiment:
         return Sheet(self, study, record)
 
 
-def _recipes(profile: Profile, plan: Plan) -> dict[str, Any]:
-    return loads(dumps({name: asdict(profile)[name] for name in plan.settings}))
+def _filled(stored: Any, now: Any, names: Sequence[str] = ()) -> Any:
+    """``stored`` settings, with those added since at the defaults that its cells were made under.
+
+    One with no default is for cells that the record cannot have yet, so any value agrees.
+    """
+    if not (is_dataclass(now) and isinstance(stored, dict)):
+        return stored
+    filled = {}
+    for field in (field for field in fields(now) if field.name in names or not names):
+        value = getattr(now, field.name)
+        added = _as_json(value if field.default is MISSING else field.default)
+        filled[field.name] = _filled(stored.get(field.name, added), value)
+    return filled
 
 
-def _filled(stored: Any, usual: Any) -> Any:
-    """``stored``, with its usual value for any setting that is newer than the record."""
-    if isinstance(stored, dict) and isinstance(usual, dict):
-        return {name: _filled(stored.get(name, value), value) for name, value in usual.items()}
-    return stored
+def _as_json(value: Any) -> Any:
+    return loads(dumps(value, default=asdict))
 
 
 class Sheet:

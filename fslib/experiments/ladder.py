@@ -7,7 +7,7 @@ from fslib.data.variants import shrunk
 from fslib.episodes import sample_episodes
 from fslib.experiments.baselines import Baselines, pretraining_work
 from fslib.experiments.experiment import Experiment, Plan, Sheet
-from fslib.experiments.meta_tables import MINI, checking, plan
+from fslib.experiments.meta_tables import MINI, plan
 from fslib.experiments.study import Study
 from fslib.models.heads import fitted_head
 from fslib.settings import Profile, Setup
@@ -48,6 +48,10 @@ def _rungs(study: Study) -> list[Baselines]:
     return [replace(rung, monitor=study.profile.monitor, runs={}) for rung in rungs]
 
 
+def _check(study: Study) -> dict[str, str]:
+    return {k: v for rung in _rungs(study) for k, v in rung.check(shots=1).items()}
+
+
 def _table_10(study: Study, sheet: Sheet) -> None:
     rungs, tasks = _rungs(study), study.profile.tasks
     sheet.stands_for(rungs[0].data.name, MINI)
@@ -69,6 +73,6 @@ EXPERIMENT = Experiment(
     "meta-table-10",
     "From a fitted head to the Classifier-Baseline",
     _plan,
-    checking(_rungs),
+    _check,
     _table_10,
 )

@@ -19,6 +19,7 @@ from fslib.experiments.meta_tables import (
     checking,
     large_setups,
     plan,
+    refuse_repeats,
 )
 from fslib.experiments.study import Study
 from fslib.settings import Profile
@@ -47,7 +48,9 @@ def _plan_3(p: Profile) -> Plan:
 
 
 def _check_3(study: Study) -> dict[str, str]:
-    for networks, shots in product(ablation_and_tiered(study, True), study.profile.long_shots):
+    long = ablation_and_tiered(study, True)
+    refuse_repeats([networks.data.name for networks in long])
+    for networks, shots in product(long, study.profile.long_shots):
         networks.check(shots)
     return study.baselines(curves=True).check()
 

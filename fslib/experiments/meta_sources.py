@@ -6,6 +6,7 @@ from itertools import product
 
 from fslib.experiments.baselines import CB, MB, PROTOCOL, pretraining_work
 from fslib.experiments.experiment import Experiment, Plan, Sheet
+from fslib.experiments.meta_tables import refuse_repeats
 from fslib.experiments.study import Study
 from fslib.settings import Profile, Setup
 from fslib.training import Run
@@ -38,8 +39,10 @@ def _plan(profile: Profile) -> Plan:
 
 def _check(study: Study) -> dict[str, str]:
     sources = study.profile.sources
-    for name in (*sources.trained, *sources.unseen):
-        check_variable(study.dataset(name).test)
+    every = [study.dataset(name) for name in (*sources.trained, *sources.unseen)]
+    refuse_repeats([data.name for data in every])
+    for data in every:
+        check_variable(data.test)
     for name in sources.trained:
         check_variable(study.dataset(name).base)
     return study.baselines(_first(study.profile)).check(shots=1)

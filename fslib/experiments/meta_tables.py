@@ -6,6 +6,7 @@ from functools import partial
 from itertools import product
 from typing import Any
 
+from fslib import UserError
 from fslib.data import Splits, variants
 from fslib.episodes import EpisodeSpec, sample_episodes
 from fslib.evaluation import Head, auc, encode
@@ -38,7 +39,18 @@ def plan(settings: Iterable[str], *jobs: tuple[Setup, float]) -> Plan:
 
 
 def checking(used: Callable[[Study], Iterable[Baselines]]) -> Callable[[Study], dict[str, str]]:
-    return lambda study: {k: v for each in used(study) for k, v in each.check().items()}
+    def check(study: Study) -> dict[str, str]:
+        every = list(used(study))
+        refuse_repeats([f"{each.setup.model} on {each.data.name}" for each in every])
+        return {k: v for each in every for k, v in each.check().items()}
+
+    return check
+
+
+def refuse_repeats(names: list[str]) -> None:
+    """A record tells cells apart by these names, so a second would pass for finished."""
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise UserError(f"{repeated[0]} comes twice in one experiment: change one of the two.")
 
 
 def fill(

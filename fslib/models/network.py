@@ -1,6 +1,7 @@
 """A network: an encoder with its preprocessing and heads, which can be saved and loaded."""
 
 import copy
+import dis
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -19,6 +20,7 @@ from fslib.models.heads import CosineHead, PrototypeHead
 from fslib.storage import digest
 
 HEADS = {"linear": nn.Linear, "cosine": CosineHead}
+_LIBRARIES = ("fslib", "timm", "torch", "torchvision")
 
 
 @dataclass(frozen=True)
@@ -110,8 +112,11 @@ class Network(nn.Module):
 
     @property
     def fingerprint(self) -> str:
-        """Changes with the layers, the weights or the preprocessing."""
-        return digest(self.architecture, repr(self), self.classes, self.state_dict())
+        """Changes with the layers, a user's own ``forward``, the weights or the preprocessing."""
+        own = [m for m in self.modules() if type(m).__module__.partition(".")[0] not in _LIBRARIES]
+        code = [dis.Bytecode(module.forward) for module in own]
+        steps = [(i.opname, i.argrepr.partition(" at 0x")[0]) for each in code for i in each]
+        return digest(self.architecture, repr(self), self.classes, self.state_dict(), *steps)
 
     def prepare(
         self, pixels: Tensor, crops: Tensor | None = None, jitter: Tensor | None = None

@@ -9,7 +9,7 @@ from matplotlib.patches import Patch
 
 from fslib.report.style import PALETTE, look, panels, styled
 
-_FILLS = {
+_FILLS: dict[str, Any] = {
     "data": "0.95",
     "learns": (*PALETTE[1], 0.35),
     "fixed": (*PALETTE[0], 0.25),

@@ -70,7 +70,9 @@ def comparison(record: Record, **where: object) -> pd.DataFrame:
     """
     paper, theirs, cells = published(record.id), record.as_published, _results(record, **where)
     is_ladder = "step" in cells
-    groups = [k for k in ("dataset", "backbone") if cells[k].nunique() > 1 and not is_ladder]
+    # Data sets or encoders head the rows where each repeats the same comparison.
+    firsts = {name: cells.groupby(name).method.first() for name in ("dataset", "backbone")}
+    groups = [k for k, v in firsts.items() if len(v) > 1 == v.nunique() and not is_ladder]
     repeats = bool(groups) and cells.groupby(groups).setting.nunique().max() == 1
     rows: dict[tuple[str, ...], dict[tuple[str, str], str]] = {}
     first: dict[tuple[object, ...], Scores] = {}

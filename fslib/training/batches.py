@@ -97,5 +97,6 @@ class Batches:
             uniform = torch.rand(index.numel(), 3, generator=generator)
             jitters = for_each_image(1 + recipe.jitter * (2 * uniform - 1))
         stream = images.stream([part.flatten() for part in divide(index)], device)
-        for *drawn, truth in zip(stream, crops, jitters, divide(labels.to(device)), strict=True):
-            yield network.prepare(*drawn), truth
+        truths = divide(labels.to(device))
+        for pixels, crop, jitter, truth in zip(stream, crops, jitters, truths, strict=True):
+            yield network.prepare(pixels, crop, jitter), truth

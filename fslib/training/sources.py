@@ -30,6 +30,10 @@ class VariableTasks:
     recipe: Recipe
     related: Related | None
 
+    @property
+    def fingerprint(self) -> str:
+        return digest(self.images.fingerprint, self.related)
+
     def epoch(
         self, seed: int, parts: Sequence[slice], network: Network
     ) -> Iterator[tuple[Tensor, Tensor]]:
@@ -60,10 +64,12 @@ class Mixture:
 
     @property
     def fingerprint(self) -> str:
-        return digest([source.images.fingerprint for source in self.sources])
+        return digest([source.fingerprint for source in self.sources])
 
     def on(self, device: torch.device) -> Self:
-        moved = (replace(source, images=source.images.on(device)) for source in self.sources)
+        moved = [replace(source, images=source.images.on(device)) for source in self.sources]
+        # All read ahead at once, so the rarely drawn ones get few processes each.
+        moved[1:] = [replace(s, images=replace(s.images, workers=2)) for s in moved[1:]]
         return replace(self, sources=tuple(moved))
 
     def epoch(

@@ -136,7 +136,7 @@ def run_stage(
         origin or network.fingerprint,
         batches.fingerprint,
         batches.recipe,
-        {split: tasks.fingerprint for split, tasks in episodes.items()},
+        {split: tasks.fingerprint for split, tasks in episodes.items()} or spec,
         [seed, str(dtype), network.device.type, processes()],
     )
     return fit(network, batches, loss, watch, cache_folder("runs", f"{name}-{key}"), seed, dtype)
