@@ -50,11 +50,15 @@ def select(table: pd.DataFrame, **where: Any) -> pd.DataFrame:
 
     A row that lacks a setting has the value "" for it.
     """
-    wide = settings(table)
+    return matching(settings(table), **where)
+
+
+def matching(wide: pd.DataFrame, **where: Any) -> pd.DataFrame:
+    """The same, in a table that has been through :func:`settings`."""
+    keep = np.ones(len(wide), bool)
     for name, value in where.items():
-        if name in wide or value != "":
-            wide = wide[wide[name].astype(str) == str(value)] if name in wide else wide[:0]
-    return wide
+        keep &= wide[name].astype(str).to_numpy() == str(value) if name in wide else value == ""
+    return wide[keep]
 
 
 def published(experiment: str) -> pd.DataFrame:
@@ -175,7 +179,11 @@ class Record:
 
     def scores_of(self, rows: pd.DataFrame, name: str = "That") -> Scores:
         """The same for the cell that these rows of the table are."""
-        cells = len(rows.drop_duplicates([key for key in KEYS if key != "seed"]))
+        cells = (
+            len(rows)
+            if len(rows) < 2
+            else len(rows.drop_duplicates([k for k in KEYS if k != "seed"]))
+        )
         if cells != 1:
             raise UserError(f"{name} matches {cells} cells of {self.id}, where one is needed.")
         tasks = rows.tasks.iloc[0]

@@ -280,7 +280,7 @@ def test_each_paper_experiment_runs_and_fills_the_published_cells(id, root, monk
     study = Study.open("paper", root, device="cpu", overrides=few.split())
     record = reproduce(id, replace(study, profile=shortened(study.profile)))
     assert np.isfinite(record.table.value).all()
-    assert ("Stand-ins" in origin(record)) == (id == "meta-table-7")  # whose splits are ours
+    assert ("standing in" in origin(record)) == (id == "meta-table-7")  # whose splits are ours
     paper = select(published(id), quoted="")
     key = ["dataset", "backbone", "method", "setting", "way", "shot", "metric"]
     assert len(paper.merge(record.as_published, on=key)) == len(paper)

@@ -3,18 +3,21 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from itertools import product
 from typing import Any
 
+import pandas as pd
+
 from fslib.experiments import EXPERIMENTS
-from fslib.records import Record, committed, published, select
+from fslib.records import Record, committed, matching, published, settings
 from fslib.scores import Scores
 
 Records = Mapping[str, Record]
 # Looks up a cell by the paper's names: per-episode scores in a record, a number in the paper.
 # Its epoch may be the "last", the "peak" on validation classes, or the rate's first "decay".
 Cell = Callable[..., Any]
+_Tables = Callable[[str], pd.DataFrame]
 
 
 def committed_records(profile: str = "laptop") -> dict[str, Record]:
@@ -68,23 +71,33 @@ class Part:
 
     def effects(self, records: Records) -> Iterator[Effect]:
         """One for each place and number of shots that the records have."""
+        named = cache(lambda table: settings(records[table].as_published))
+        quoted = cache(lambda table: settings(published(table)))
         for (table, columns), shot in product(self.places, self.shots):
             if table in records and self.testable(records[table]):
                 fixed = {"table": table, **columns} | ({"shot": shot} if shot else {})
                 try:
-                    yield self._effect(records, fixed)
+                    yield self._effect(records, named, quoted, fixed)
                 except _Absent:
                     continue
 
-    def _effect(self, records: Records, fixed: dict[str, Any]) -> Effect:
-        used: list[tuple[str, str]] = []
+    def _effect(
+        self, records: Records, named: _Tables, papers: _Tables, fixed: dict[str, Any]
+    ) -> Effect:
+        used: list[Any] = []
         seeds: list[set[int]] = []
 
         def ours(table: str, **where: Any) -> Scores:
-            rows = _rows(records.get(table), **where)
-            used.append(tuple(records[table].table.loc[rows.index[0], ["dataset", "backbone"]]))
+            if table not in records:
+                raise _Absent
+            rows = _rows(records[table], named(table), **where)
+            used.append(records[table].rows[rows.index[0]])
             seeds.append(set(rows.seed))
             return records[table].scores_of(rows)
+
+        def theirs(table: str, split: str = "", **where: Any) -> float:
+            values = matching(papers(table), **where).value
+            return values.item() if len(values) else math.nan
 
         def measure(**seed: Any) -> Any:
             return self.difference(partial(ours, **fixed, **seed))
@@ -97,9 +110,9 @@ class Part:
         sides = [found] if paired else list(zip(*found, strict=True))
         ci95 = math.hypot(*(Scores.average(side).ci95 for side in sides))
         by_seed = tuple(f.mean if paired else f[0].mean - f[1].mean for f in found)
-        quoted = self.difference(partial(_quoted, **fixed))
+        quoted = self.difference(partial(theirs, **fixed))
         paper = quoted if paired else quoted[0] - quoted[1]
-        mean, data = sum(by_seed) / len(by_seed), ", ".join(used[0])
+        mean, data = sum(by_seed) / len(by_seed), "{dataset}, {backbone}".format(**used[0])
         return Effect(
             self, fixed["table"], fixed.get("shot"), mean, ci95, paired, by_seed, paper, data
         )
@@ -121,10 +134,10 @@ class _Absent(Exception):
     """The records lack a cell."""
 
 
-def _rows(record: Record | None, split: str = "test", epoch: str = "", **where: Any) -> Any:
-    if record is None:
-        raise _Absent
-    rows = select(record.as_published, **where)
+def _rows(
+    record: Record, table: pd.DataFrame, split: str = "test", epoch: str = "", **where: Any
+) -> pd.DataFrame:
+    rows = matching(table, **where)
     if epoch == "peak":
         val = rows[rows.split == "val"].groupby("epoch").value.mean()
         rows = rows[rows.epoch == val.idxmax()] if len(val) else rows[:0]
@@ -135,8 +148,3 @@ def _rows(record: Record | None, split: str = "test", epoch: str = "", **where: 
     if (rows := rows[rows.split == split]).empty:
         raise _Absent
     return rows
-
-
-def _quoted(table: str, split: str = "", **where: Any) -> float:
-    values = select(published(table), **where).value
-    return values.item() if len(values) else math.nan

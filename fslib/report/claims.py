@@ -63,7 +63,8 @@ def show_effects(records: Records, *ids: str) -> None:
 
 
 def scoreboard(records: Records) -> pd.DataFrame:
-    """A row for each claim: its first effect, a count of all of them, and the verdict."""
+    """A row for each claim: its first effect, the verdict, and how many of all its effects
+    hold, are reversed and are inconclusive."""
     spread, rows = spread_of(records), {}
     for id, claim in CLAIMS.items():
         found = claim.effects(records)
@@ -72,9 +73,9 @@ def scoreboard(records: Records) -> pd.DataFrame:
             counts = Counter(of_effect(effect, spread) for effect in found)
             profile = records[found[0].table].about["profile"]
             row |= _cells(found[0]) | {"measured on": f"{_place(found[0])} ({profile})"}
-            row["for / against / unclear"] = " / ".join(str(counts[v]) for v in VERDICTS[:3])
+            row["effects"] = " / ".join(str(counts[v]) for v in VERDICTS[:3])
         row["verdict"] = of_claim(claim, found, spread)
-    columns = ["claim", "verdict", "paper", "ours", "measured on", "for / against / unclear"]
+    columns = ["claim", "verdict", "paper", "ours", "measured on", "effects"]
     return (
         pd.DataFrame.from_dict(rows, orient="index").reindex(list(rows), columns=columns).fillna("")
     )

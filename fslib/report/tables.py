@@ -20,12 +20,16 @@ def origin(record: Record) -> str:
     about, table = record.about, record.table
     profile, seeds = about["profile"], ", ".join(map(str, about["seeds"]))
     maker = "Read from the committed record" if record.is_committed else "Computed by this run"
-    used = "; ".join([*table.dataset.unique(), ", ".join(table.backbone.unique())])
+    parts_played = record.notes.get("stands_for", {})
+    data = [
+        name
+        if parts_played.get(name, name) == name
+        else f"{name} (standing in for {parts_played[name]})"
+        for name in table.dataset.unique()
+    ]
+    used = "; ".join([*data, ", ".join(table.backbone.unique())])
     seeds = f"mean of seeds {seeds}" if len(about["seeds"]) > 1 else f"seed {seeds}"
     parts = [f"{maker} ({record.id}, {profile} profile): {used}; {seeds}."]
-    pairs = record.notes.get("stands_for", {}).items()
-    if stand_ins := [f"{ours} for {papers}" for ours, papers in pairs if ours != papers]:
-        parts.append(f"Stand-ins: {'; '.join(stand_ins)}.")
     if prior := record.notes.get("prior"):
         parts.append(f"The prior is {prior}.")
     if table.dataset.str.contains("letters").any():
