@@ -95,10 +95,10 @@ def test_m17_sorts_the_sources_as_the_papers_table_does(papers):
 
 
 def curves(id, about, splits, **columns):
-    record = Record(id, PROJECT, about)
+    record, names = Record(id, PROJECT, about), {"dataset": "", "backbone": ""} | columns
     for split, values in splits.items():
         for epoch, value in enumerate(values):
-            cell = {"split": split, "epoch": epoch, "shot": 1, "seed": 0, **columns}
+            cell = {"split": split, "epoch": epoch, "shot": 1, "seed": 0, **names}
             record.add(cell, Scores(value + NOISE, split))
     return {id: record}
 

@@ -124,7 +124,9 @@ def test_look_alike_letters_are_dropped():
 
 
 def test_letters_repeat_and_their_masks_mark_the_ink():
-    (pixels, _, _, masks), again = (_generate("letters", (3,), (40,))[0] for _ in range(2))
+    (pixels, _, _, masks), again = (
+        _generate("letters", (3, 1, 1), (40, 1, 1), False)[0] for _ in range(2)
+    )
     assert torch.equal(pixels, again[0])
     contrast = (pixels.float().mean(-1) - 128).abs()
     assert contrast[masks].mean() > contrast[~masks].mean() + 40

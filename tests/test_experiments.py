@@ -282,15 +282,10 @@ def test_each_committed_record_is_current_and_names_its_stand_ins(id):
     wanted = {name: settings[name] for name in EXPERIMENTS[id].plan(profile).settings}
     assert set(record.about["recipes"]) == set(wanted)
     assert _filled(record.about["recipes"], profile, list(wanted)) == wanted
-    if id.startswith("meta"):  # it has every cell: as many as a smoke run, but for the epochs
-        cells = (
-            r.table.query("seed == 0").fillna({"epoch": 0})
-            for r in (record, reproduce(id, smoke()))
-        )
-        ours, whole = (
-            table.query("epoch == 0").groupby(["method", "setting"]).size() for table in cells
-        )
-        assert ours.equals(whole)
+    if id.startswith("meta"):  # it is finished: it has a smoke run's cells, for each data set
+        tables = (r.select(seed=0).fillna({"epoch": 0}) for r in (record, reproduce(id, smoke())))
+        ours, whole = (t[t.epoch == 0].groupby(["method", "setting"]).size() for t in tables)
+        assert ours.equals(whole * (2 if id == "meta-table-9" else 1))
     assert not record.is_outdated and "committed record" in origin(record)
     if id in (CUB, MINI, ORIGINAL):
         assert len(record.select(split="test")) == 44 and "standing in" in origin(record)
