@@ -163,6 +163,8 @@ class Adaptation:
     def __post_init__(self) -> None:
         if min(self.rates, default=0) <= 0 or min(self.steps, default=0) < 1:
             raise UserError("Adaptation needs positive rates, and steps of 1 or more.")
+        if len(set(self.steps)) < len(self.steps):
+            raise UserError(f"Adaptation's steps must all differ, not {self.steps}.")
         if min(self.episodes, self.search) < 2:
             raise UserError("Adaptation needs 2 or more episodes, for its search too.")
 

@@ -145,6 +145,7 @@ def test_a_cut_off_record_is_named(suffix, tmp_path):
         ("sources.trained=", "needs a data set to train on"),
         ("long_shots=30", "30-shot episode"),
         ("ladder.adam.jitter=2", "jitter must be"),
+        ("adaptation.steps=1,1", "must all differ"),
         ("monitor.episodes=0", "episodes must be"),
     ],
 )
