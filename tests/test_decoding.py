@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from conftest import write_image
-from PIL import Image
+from PIL import Image, features
 
 from fslib import UserError
 from fslib.data import load_folder
@@ -39,7 +39,10 @@ def error_against(clean, path):
         "bmp",
         "gif",
         "HEIC",
-        "avif",
+        pytest.param(
+            "avif",
+            marks=pytest.mark.skipif(not features.check("avif"), reason="this Pillow lacks AVIF"),
+        ),
     ],
 )
 def test_every_format_is_found_and_read(suffix, tmp_path, cache):
