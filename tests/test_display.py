@@ -1,4 +1,7 @@
+import re
+
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -32,6 +35,14 @@ def test_on_the_site_every_frame_is_drawn_and_one_is_visible(shown, monkeypatch)
     frames = shown[0].data.split("<img")[1:]
     assert [" hidden>" in frame for frame in frames] == [True, False, True]
     assert len({frame.partition(" alt=")[0] for frame in frames}) == 3
+
+
+def test_groups_of_rows_get_headings_and_names_stay_text(shown):
+    index = pd.MultiIndex.from_tuples([("<tr>", "a"), ("<tr>", "b"), ("other", "a")])
+    display.show(pd.DataFrame({"x": [1.0, 2.0, 3.0]}, index), "Groups.")
+    body = shown[0].data.partition("<tbody>")[2].partition("</table>")[0]
+    rows = [re.sub("<[^>]*>", " ", row).split() for row in body.split("</tr>")[:-1]]
+    assert rows == [["&lt;tr&gt;"], ["a", "1.00"], ["b", "2.00"], ["other"], ["a", "3.00"]]
 
 
 @pytest.mark.parametrize(

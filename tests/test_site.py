@@ -119,6 +119,18 @@ def test_no_table_of_results_is_cut_off_on_a_laptop(tab):
         assert not any(tab.eval_on_selector_all("figure.fslib .scroll", hidden)), name
 
 
+def test_on_a_phone_each_table_shows_its_first_result_and_keeps_its_labels(tab):
+    faults = """all => all.filter(box => {
+        const row = box.querySelector('tbody tr:not(.group)'), frame = box.getBoundingClientRect();
+        const cut = row.querySelector('td').getBoundingClientRect().right > frame.right + 1;
+        box.scrollLeft = box.scrollWidth;
+        return cut || row.querySelector('th').getBoundingClientRect().left < frame.left - 1;
+    }).map(box => box.innerText.slice(0, 80))"""
+    for name in CHAPTERS:
+        tab.goto(f"{name}.html")
+        assert tab.eval_on_selector_all("figure.fslib .scroll:visible", faults) == [], name
+
+
 def test_each_explorer_changes_its_picture(tab):
     moved = 0
     for name in CHAPTERS:

@@ -3,6 +3,7 @@
 import base64
 import io
 import os
+import re
 import warnings
 from collections.abc import Callable, Sequence
 from html import escape
@@ -43,6 +44,27 @@ def _img(figure: Figure, alt: str, attributes: str = "") -> str:
     return f'<img src="{source}" alt="{escape(alt)}" width="{width}" {attributes}>'
 
 
+def _table(table: pd.DataFrame) -> str:
+    """Of two levels of row labels the outer becomes headings, so that a phone has room for both."""
+    starts = {}
+    if table.index.nlevels == 2:
+        groups = table.index.get_level_values(0).astype(str)
+        starts = {i: name for i, name in enumerate(groups) if i == 0 or name != groups[i - 1]}
+        table = table.droplevel(0).rename_axis(index=None)
+    head, tag, body = table.to_html(border=0, float_format="{:.2f}".format).partition("<tbody>")
+    space, *rows = body.split("<tr>")
+    html = head + tag + space
+    for i, row in enumerate(rows):
+        if i in starts:
+            heading = f'<th colspan="{1 + table.shape[1]}"><span>{escape(starts[i])}</span></th>'
+            html += f'<tr class="group">{heading}</tr>'
+        html += "<tr>" + row
+    html = re.sub(r"<td>(?=[^<]{28})", '<td class="words">', html)
+    for joint in (" ± ", " / ", " *<"):  # a result never breaks across lines
+        html = html.replace(joint, joint.replace(" ", "&nbsp;"))
+    return f'<div class="scroll">{html}</div>'
+
+
 def _captioned(body: str, caption: str) -> HTML:
     # The two classes keep MathJax away, on the site and in JupyterLab, from any dollar signs.
     return HTML(
@@ -53,13 +75,7 @@ def _captioned(body: str, caption: str) -> HTML:
 
 def show(item: Figure | pd.DataFrame, caption: str, record: Record | None = None) -> None:
     """Show a figure or a table. The caption is also the alt text, and gains a record's origin."""
-    if isinstance(item, Figure):
-        body = _img(item, caption)
-    else:
-        table = item.to_html(border=0, float_format="{:.2f}".format)
-        for joint in (" ± ", " / ", " *<"):  # a result never breaks across lines
-            table = table.replace(joint, joint.replace(" ", "&nbsp;"))
-        body = f'<div class="scroll">{table}</div>'
+    body = _img(item, caption) if isinstance(item, Figure) else _table(item)
     display(_captioned(body, f"{caption} {origin(record)}" if record else caption))
 
 
