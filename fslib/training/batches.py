@@ -47,8 +47,11 @@ class Batches:
     @property
     def steps(self) -> int:
         """Steps in an epoch. Images that do not fill a last batch wait for a later shuffle."""
-        each = len(self.spec.labels) if self.spec else 1
-        return self.recipe.steps or max(1, len(self.images) // (self.size * each))
+        return self.recipe.steps or max(1, len(self.images) // self.images_a_step)
+
+    @property
+    def images_a_step(self) -> int:
+        return self.size * (len(self.spec.labels) if self.spec else 1)
 
     @property
     def fingerprint(self) -> str:
