@@ -102,6 +102,19 @@ def test_muon_learns_and_resumes_exactly():
     assert train(layer, optimizer, 30) == train(twin, resumed, 30) < first / 2
 
 
+def test_muon_rounds_to_bfloat16_only_where_the_run_does():
+    def update(dtype):
+        weight = torch.nn.Parameter(torch.zeros(5, 8))
+        weight.grad = torch.randn(5, 8, generator=torch.Generator().manual_seed(0))
+        Recipe(1, 9, 1.0, optimizer="muon").build_optimizer([weight], dtype).step()
+        return weight.detach()
+
+    rounded, exact = update(torch.bfloat16), update(torch.float32)
+    assert 1e-4 < (rounded - exact).norm() / exact.norm() < 0.1
+    assert torch.equal(update(torch.float16), exact)
+    assert torch.equal(update(torch.bfloat16), rounded)
+
+
 def test_sizes_that_change_the_embeddings_length_are_refused():
     with pytest.raises(UserError, match="another embedding length at 32 px"):
         smoke("model.name=convnet4", "pretrain.sizes=16,32").baselines().check()

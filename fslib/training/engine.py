@@ -103,7 +103,7 @@ class Trainer:
         self.accelerator = join_processes(network.device)
         self.objective = self.accelerator.prepare(_Objective(network, loss, dtype, fuse))
         self.optimizer = self.recipe.build_optimizer(
-            parameter for parameter in network.parameters() if parameter.requires_grad
+            (parameter for parameter in network.parameters() if parameter.requires_grad), dtype
         )
         # float16, unlike bfloat16, rounds small gradients to zero unless the loss is scaled up.
         self.scaler = torch.amp.GradScaler(network.device.type, enabled=dtype == torch.float16)

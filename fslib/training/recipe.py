@@ -86,14 +86,19 @@ class Recipe:
         done = (step + 0.5) / (self.epochs * steps_per_epoch)
         return self.lr * min(done / 0.15, (1 - done) / 0.85)
 
-    def build_optimizer(self, parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
+    def build_optimizer(
+        self, parameters: Iterable[nn.Parameter], dtype: torch.dtype = torch.float32
+    ) -> torch.optim.Optimizer:
         """Weight decay covers every parameter, as in the official Meta-Baseline code."""
         if self.optimizer == "adam":
             return torch.optim.Adam(parameters, self.lr, weight_decay=self.weight_decay, fused=True)
         if self.optimizer == "muon":
             from timm.optim import Muon  # slow to import
 
-            return Muon(parameters, self.lr, self.weight_decay, momentum=0.9, nesterov=True)
+            from fslib.training.muon import Float32Muon
+
+            kind = Muon if dtype == torch.bfloat16 else Float32Muon
+            return kind(parameters, self.lr, self.weight_decay, momentum=0.9, nesterov=True)
         nesterov = self.optimizer == "nesterov"
         optimizer = torch.optim.SGD(
             parameters, self.lr, 0.9, weight_decay=self.weight_decay, nesterov=nesterov, fused=True
