@@ -47,14 +47,13 @@ class Baselines:
         ways = self.profile.tasks.ways
         return {"dataset": self.data.name, "backbone": str(self.setup.model), "way": ways}
 
-    def check(self, shots: int = max(SHOTS)) -> dict[str, str]:
+    def check(self, shots: int = max(SHOTS)) -> None:
         """Refuse now if the encoder cannot run, or any episode to come cannot be drawn."""
         if 1 in (self.setup.pretrain.batch, self.setup.pretrain.chunk):
             raise UserError("Batch norm needs 2 or more images in a pre-training batch or chunk.")
         self.setup.model.build().check_sizes(self.setup.pretrain.sizes + self.setup.meta.sizes)
         for images in (self.data.base, self.data.test, *self.monitor.splits(self.data).values()):
             self.profile.tasks.spec(shots).check(images)
-        return {}
 
     def untrained(self) -> Network:
         return self.setup.model.build(self.seed).to(self.device)

@@ -53,14 +53,13 @@ def _domains(study: Study) -> list[tuple[Baselines, int]]:
     ]
 
 
-def _check(study: Study) -> dict[str, str]:
+def _check(study: Study) -> None:
     domains = _domains(study)
     refuse_repeats([networks.data.name for networks, _ in domains])
     for networks, size in domains:
         networks.check()
         study.profile.tasks.spec(max(SHOTS)).check(networks.data.val)
         networks.untrained().at_size(size)
-    return {}
 
 
 def _run(study: Study, sheet: Sheet) -> None:

@@ -53,13 +53,14 @@ class Experiment:
     id: str
     title: str
     plan: Callable[[Profile], Plan]
-    check: Callable[[Study], dict[str, str]]
+    check: Callable[[Study], dict[str, str] | None]
     run: Callable[[Study, "Sheet"], None]
 
     def open(self, study: Study, out: Path | None = None, replace: bool = False) -> "Sheet":
         """Check the inputs, and find the record to go on with: in ``out``, or else the cache."""
         profile, plan = study.profile, self.plan(study.profile)
-        data = {name: study.dataset(name).fingerprint for name in plan.data} | self.check(study)
+        data = {name: study.dataset(name).fingerprint for name in plan.data}
+        data |= self.check(study) or {}
         recipes = {name: _as_json(getattr(profile, name)) for name in plan.settings}
         dtype = str(compute_dtype(study.device, profile.precision)).removeprefix("torch.")
         identity = {"numerics": NUMERICS, "recipes": recipes, "data": data, "precision": dtype}

@@ -47,8 +47,9 @@ def _rungs(study: Study) -> list[Baselines]:
     return [replace(rung, monitor=study.profile.monitor, runs={}) for rung in rungs]
 
 
-def _check(study: Study) -> dict[str, str]:
-    return {k: v for rung in _rungs(study) for k, v in rung.check(shots=1).items()}
+def _check(study: Study) -> None:
+    for rung in _rungs(study):
+        rung.check(shots=1)
 
 
 def _table_10(study: Study, sheet: Sheet) -> None:

@@ -46,12 +46,12 @@ def _plan_3(p: Profile) -> Plan:
     )
 
 
-def _check_3(study: Study) -> dict[str, str]:
+def _check_3(study: Study) -> None:
     long = ablation_and_tiered(study, True)
     refuse_repeats([networks.data.name for networks in long])
     for networks, shots in product(long, study.profile.long_shots):
         networks.check(shots)
-    return study.baselines(curves=True).check()
+    study.baselines(curves=True).check()
 
 
 def _figure_3(study: Study, sheet: Sheet) -> None:

@@ -36,7 +36,7 @@ def _plan(profile: Profile) -> Plan:
     return Plan(("sources", *PROTOCOL), data, ((sources.model, 2.2 * each),))
 
 
-def _check(study: Study) -> dict[str, str]:
+def _check(study: Study) -> None:
     sources = study.profile.sources
     every = [study.dataset(name) for name in (*sources.trained, *sources.unseen)]
     refuse_repeats([data.name for data in every])
@@ -44,7 +44,7 @@ def _check(study: Study) -> dict[str, str]:
         check_variable(data.test)
     for name in sources.trained:
         check_variable(study.dataset(name).base)
-    return study.baselines(_first(study.profile)).check(shots=1)
+    study.baselines(_first(study.profile)).check(shots=1)
 
 
 def _table_9(study: Study, sheet: Sheet) -> None:

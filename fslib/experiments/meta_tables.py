@@ -37,11 +37,12 @@ def plan(settings: Iterable[str], *jobs: tuple[Setup, float]) -> Plan:
     return Plan(tuple(fields), tuple(data), tuple((s.model, 1.1 * images) for s, images in jobs))
 
 
-def checking(used: Callable[[Study], Iterable[Baselines]]) -> Callable[[Study], dict[str, str]]:
-    def check(study: Study) -> dict[str, str]:
+def checking(used: Callable[[Study], Iterable[Baselines]]) -> Callable[[Study], None]:
+    def check(study: Study) -> None:
         every = list(used(study))
         refuse_repeats([f"{each.setup.model} on {each.data.name}" for each in every])
-        return {k: v for each in every for k, v in each.check().items()}
+        for each in every:
+            each.check()
 
     return check
 

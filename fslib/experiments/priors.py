@@ -51,8 +51,8 @@ def domain_plan(profile: Profile, field: str, images: float, *settings: str) -> 
 
 def check_prior(study: Study, prior: str) -> dict[str, str]:
     if prior == "classifier":
-        return study.baselines().check()
-    return {} if prior in DATASETS else {"prior": study.prior(prior).fingerprint}
+        study.baselines().check()
+    return {} if is_ours(prior) else {"prior": study.prior(prior).fingerprint}
 
 
 def check_domain(study: Study, domain: Domain) -> dict[str, str]:

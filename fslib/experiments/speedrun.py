@@ -41,7 +41,7 @@ def _rungs(study: Study) -> dict[str, Baselines]:
     return {name: Baselines(setup, *job) for name, setup in _setups(profile).items()}
 
 
-def _check(study: Study) -> dict[str, str]:
+def _check(study: Study) -> None:
     chosen, rungs = study.profile.speedrun, _rungs(study)
     for rung in rungs.values():
         rung.check()
@@ -49,7 +49,6 @@ def _check(study: Study) -> dict[str, str]:
     study.profile.tasks.spec(1).check(rungs["full"].data.val.per_class(chosen.images)[0])
     for zoom in chosen.zooms:
         network.at_size(round(zoom * chosen.full.model.size))
-    return {}
 
 
 class _Climb:
