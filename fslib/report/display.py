@@ -51,7 +51,8 @@ def _table(table: pd.DataFrame) -> str:
         groups = table.index.get_level_values(0).astype(str)
         starts = {i: name for i, name in enumerate(groups) if i == 0 or name != groups[i - 1]}
         table = table.droplevel(0).rename_axis(index=None)
-    head, tag, body = table.to_html(border=0, float_format="{:.2f}".format).partition("<tbody>")
+    plain = table.to_html(border=0, float_format="{:.2f}".format, justify="left")
+    head, tag, body = plain.partition("<tbody>")
     space, *rows = body.split("<tr>")
     html = head + tag + space
     for i, row in enumerate(rows):
