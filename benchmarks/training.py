@@ -22,7 +22,7 @@ from fslib.profiles import LAPTOP, PAPER
 from fslib.storage import RESULTS
 from fslib.training import Adapter
 from fslib.training.batches import Batches
-from fslib.training.engine import Loss, Trainer, fusing_pays
+from fslib.training.engine import Loss, Trainer
 from fslib.training.stages import EpisodeLoss, classification_loss
 
 # Our warm-up, in each round: an epoch's first steps claim the memory that its hundreds reuse.
@@ -33,17 +33,12 @@ def _sgd(model: nn.Module, lr: float) -> torch.optim.SGD:
     return torch.optim.SGD(model.parameters(), lr, momentum=0.9, weight_decay=5e-4)
 
 
-def _race(
-    bench: Bench, name: str, work: str, peer: Callable[[], None], steps: int, *ours: Any
-) -> list[Row]:
-    """``steps`` of a whole run of ours, in its default precision and float32, against one peer."""
-    network, whole, loss = ours
-    batches = replace(whole, recipe=replace(whole.recipe, steps=LEAD + steps))
+def _race(bench: Bench, name: str, work: str, peer: Callable[[], None], *ours: Any) -> list[Row]:
+    """Our engine at its default precision, and at float32, against one peer."""
+    network, batches, loss = ours
+    batches = replace(batches, recipe=replace(batches.recipe, steps=LEAD + batches.steps))
     dtypes = {"default": compute_dtype(bench.device), "float32": torch.float32}
-    trainers = {}
-    for side, dtype in dtypes.items():
-        fuse = fusing_pays(whole, network.architecture.size, bench.device, dtype)
-        trainers[side] = Trainer(copy.deepcopy(network), batches, loss, dtype, fuse)
+    trainers = {k: Trainer(copy.deepcopy(network), batches, loss, v) for k, v in dtypes.items()}
 
     def steady(trainer: Trainer) -> float:
         marks, step = [], count(1)
@@ -94,8 +89,9 @@ def pretrain(bench: Bench) -> list[Row]:
             loss.item()
 
     work = f"{recipe.steps} steps of {recipe.batch} images"
-    whole = Batches(images, PAPER.pretrain)
-    return _race(bench, "pretrain", work, peer, recipe.steps, network, whole, classification_loss)
+    return _race(
+        bench, "pretrain", work, peer, network, Batches(images, recipe), classification_loss
+    )
 
 
 def meta_train(bench: Bench) -> list[Row]:
@@ -129,8 +125,8 @@ def meta_train(bench: Bench) -> list[Row]:
                 optimizer.zero_grad()
 
     work = f"{recipe.steps} × {recipe.batch} tasks of {len(labels)} images"
-    whole = Batches(images, PAPER.meta, spec)
-    return _race(bench, "meta-train", work, peer, recipe.steps, network, whole, EpisodeLoss(spec))
+    batches = Batches(images, recipe, spec)
+    return _race(bench, "meta-train", work, peer, network, batches, EpisodeLoss(spec))
 
 
 def adapt(bench: Bench) -> list[Row]:

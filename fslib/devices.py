@@ -72,13 +72,6 @@ def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
     return torch.autocast(device.type, dtype)
 
 
-def compiled(module: torch.nn.Module) -> Callable[[torch.Tensor], torch.Tensor]:
-    """The module with its operations fused. Without a compiler, PyTorch warns and runs it as is."""
-    torch.compiler.reset()  # it keeps few variants of one function, and each run brings its own
-    fused = torch.compile(module.forward, dynamic=False)
-    return torch._dynamo.config.patch(suppress_errors=True)(fused)
-
-
 @contextmanager
 def reusing_memory(device: torch.device) -> Iterator[None]:
     """Have the C library keep freed memory for the next step, as PyTorch does on a GPU.

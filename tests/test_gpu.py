@@ -58,19 +58,6 @@ def test_no_step_waits_on_the_host(network, splits, episodic):
         torch.cuda.set_sync_debug_mode("default")
 
 
-def test_a_fused_step_moves_the_weights_as_a_plain_one_does(network, splits):
-    start = network.with_classifier(splits.base.classes).to(GPU)
-    batches, moves = Batches(splits.base, replace(RECIPE, steps=1)), []
-    graphs = torch._dynamo.utils.counters["stats"]
-    for fuse in (False, True):
-        trained, before = copy.deepcopy(start), graphs["unique_graphs"]
-        Trainer(trained, batches, classification_loss, torch.float32, fuse).epoch(1, 0)
-        assert graphs["unique_graphs"] - before == fuse
-        pairs = zip(trained.state_dict().values(), start.state_dict().values(), strict=True)
-        moves.append(torch.cat([(new - old).flatten() for new, old in pairs]))
-    assert_close(*moves, atol=2e-3, rtol=0.02)
-
-
 def test_tasks_adapted_together_match_the_cpus_loop(network, splits):
     episodes = sample_episodes(splits.test, SPEC, 9)
     logits = [

@@ -11,12 +11,11 @@ from torch.testing import assert_close
 
 from fslib import UserError
 from fslib.episodes import EpisodeSpec
-from fslib.profiles import PAPER
 from fslib.scores import Scores
 from fslib.training import Monitor, Recipe, dense_train, metatrain, pretrain
 from fslib.training.batches import Batches
 from fslib.training.dense import DenseLoss
-from fslib.training.engine import Trainer, fit, fusing_pays
+from fslib.training.engine import Trainer, fit
 from fslib.training.stages import EpisodeLoss, classification_loss
 
 pytestmark = pytest.mark.usefixtures("cache")
@@ -210,26 +209,3 @@ def test_an_overflow_in_the_first_step_leaves_the_momentum_at_zero():
         scaler.step(optimizer)
         scaler.update()
     assert_close(weight.data, torch.full((1000,), 1 - 0.05 * 2))
-
-
-def test_only_long_runs_of_large_steps_on_a_recent_gpu_are_compiled(splits):
-    def pays(recipe, size=80, device="cuda", dtype=torch.bfloat16):
-        batches = Batches(splits.base, recipe, PAPER.tasks.spec(1))
-        return fusing_pays(batches, size, torch.device(device), dtype)
-
-    assert pays(PAPER.meta)
-    assert not pays(PAPER.tiered.meta) and not pays(PAPER.meta, size=32)
-    assert not pays(PAPER.meta, device="cpu") and not pays(PAPER.meta, dtype=torch.float16)
-
-
-def test_where_compiling_fails_training_goes_on_uncompiled(network, splits, monkeypatch):
-    def no_compiler(*args, **kwargs):
-        tried.append(args)
-        raise RuntimeError("no C compiler")
-
-    monkeypatch.setattr("torch._inductor.compile_fx.compile_fx", no_compiler)
-    batches, tried = Batches(splits.base, Recipe(1, 16, 0.05, steps=2)), []
-    pair = [network.with_classifier(splits.base.classes) for _ in range(2)]
-    for fuse, each in enumerate(pair):
-        Trainer(each, batches, classification_loss, torch.float32, bool(fuse)).epoch(1, 0)
-    assert tried and pair[0].fingerprint == pair[1].fingerprint

@@ -47,11 +47,8 @@ class Batches:
     @property
     def steps(self) -> int:
         """Steps in an epoch. Images that do not fill a last batch wait for a later shuffle."""
-        return self.recipe.steps or max(1, len(self.images) // self.images_a_step)
-
-    @property
-    def images_a_step(self) -> int:
-        return self.size * (len(self.spec.labels) if self.spec else 1)
+        each = len(self.spec.labels) if self.spec else 1
+        return self.recipe.steps or max(1, len(self.images) // (self.size * each))
 
     @property
     def fingerprint(self) -> str:

@@ -15,13 +15,13 @@ import torch
 from torch import Tensor, nn
 
 from fslib import UserError, checkpoints
-from fslib.devices import autocast, compiled, join_processes, processes, reusing_memory
+from fslib.devices import autocast, join_processes, reusing_memory
 from fslib.models import Network
 from fslib.models.network import seeded
 from fslib.progress import progress
 from fslib.scores import Scores
 from fslib.storage import locked
-from fslib.training.batches import Batches, BatchSource
+from fslib.training.batches import BatchSource
 
 # (network, its embeddings of a batch, the batch's labels) -> the batch's mean loss.
 # A loss whose ``reads_maps`` is true is given feature maps in place of embeddings.
@@ -69,39 +69,29 @@ class Run:
 class _Objective(nn.Module):
     """The network and its loss as one module, which is what DistributedDataParallel wraps."""
 
-    def __init__(self, network: Network, loss: Loss, dtype: torch.dtype, fuse: bool) -> None:
+    def __init__(self, network: Network, loss: Loss, dtype: torch.dtype) -> None:
         super().__init__()
         self.network, self.loss, self.dtype = network, loss, dtype
-        layers = network.encoder if getattr(loss, "reads_maps", False) else network
-        self.layers = compiled(layers) if fuse else layers.__call__
 
     def forward(self, images: Tensor, labels: Tensor) -> Tensor:
+        layers = self.network.encoder if getattr(self.loss, "reads_maps", False) else self.network
         with autocast(images.device, self.dtype):
-            features = self.layers(images)
+            features = layers(images)
         return self.loss(self.network, features, labels)  # heads and losses stay in float32
 
 
 class Trainer:
-    """Takes optimisation steps on a network, in place, together with any other processes.
-
-    Args:
-        fuse: compile the encoder, which delays the first step and speeds up the rest.
-    """
+    """Takes optimisation steps on a network, in place, together with any other processes."""
 
     def __init__(
-        self,
-        network: Network,
-        batches: BatchSource,
-        loss: Loss,
-        dtype: torch.dtype,
-        fuse: bool = False,
+        self, network: Network, batches: BatchSource, loss: Loss, dtype: torch.dtype
     ) -> None:
         self.network, self.recipe = network, batches.recipe
         self.batches = batches.on(network.device)
         if network.device.type == "cuda":  # steps have few distinct shapes, so searching pays
             torch.backends.cudnn.benchmark = True
         self.accelerator = join_processes(network.device)
-        self.objective = self.accelerator.prepare(_Objective(network, loss, dtype, fuse))
+        self.objective = self.accelerator.prepare(_Objective(network, loss, dtype))
         self.optimizer = self.recipe.build_optimizer(
             (parameter for parameter in network.parameters() if parameter.requires_grad), dtype
         )
@@ -153,16 +143,6 @@ def _shares(batch: int, chunk: int, rank: int, processes: int) -> list[tuple[sli
     return [(slice(part[0], part[-1] + 1), len(part) * processes / batch) for part in parts]
 
 
-def fusing_pays(batches: BatchSource, size: int, device: torch.device, dtype: torch.dtype) -> bool:
-    """Only many large steps of one shape, on a recent GPU, win back the time of compiling."""
-    return (
-        (device.type, dtype, processes()) == ("cuda", torch.bfloat16, 1)
-        and isinstance(batches, Batches)
-        and batches.recipe.epochs * batches.steps >= 4000
-        and batches.images_a_step * size**2 >= 500_000
-    )
-
-
 def fit(
     network: Network,
     batches: BatchSource,
@@ -181,8 +161,7 @@ def fit(
         finished = checkpoint.exists() and history.exists()
         accelerator.wait_for_everyone()
         if not finished:
-            fuse = fusing_pays(batches, network.architecture.size, network.device, dtype)
-            _train(Trainer(network, batches, loss, dtype, fuse), watch, folder, seed)
+            _train(Trainer(network, batches, loss, dtype), watch, folder, seed)
         accelerator.wait_for_everyone()
     network.load_state_dict(checkpoints.read(checkpoint, "network")["weights"])
     saved = checkpoints.read(history, "history")
