@@ -9,7 +9,7 @@ Data flows one way, and imports point only to the left:
 This file imports nothing, so that the command line starts without loading PyTorch.
 """
 
-__version__ = "0.3.0"
+__version__ = "0.3.1"
 
 # Raise this when a change alters what training or evaluation computes, beyond rounding.
 # Cache keys and records carry it, and tests/test_numerics.py pins it.
