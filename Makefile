@@ -8,8 +8,10 @@ WITH_DATA := $(if $(DATA),--data "$(DATA)")
 book: setup
 	$(BIN)/fslib book --profile $(PROFILE) $(WITH_DATA)
 
+# Two workers, whose idle threads sleep instead of spinning. A file stays whole, so that the site is
+# built once. Sorted by their number of tests, the slow notebooks would start last and run alone.
 test: setup
-	$(BIN)/pytest -q
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
 lab: setup
 	$(BIN)/jupyter lab notebooks

@@ -27,6 +27,7 @@ dependencies:
   - jupyterlab>=4
   - papermill>=2.6
   - pytest>=8
+  - pytest-xdist>=3.8
   - scikit-learn>=1.4
   - pip:
       - gdown>=7
